@@ -1,0 +1,87 @@
+"""Where the icosahedron sits on the Earth: longitude and latitude to its unit sphere, and back."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.jit import kernel
+from subzarr.layout.grid.isea import Vector
+
+Floats = NDArray[np.float64]
+Series = tuple[float, ...]  # of sin 2φ, sin 4φ, ...
+
+SEMI_MAJOR_AXIS = 6378137.0
+INVERSE_FLATTENING = 298.257223563
+AUTHALIC_RADIUS = 6371007.180918475
+
+
+class Placement(NamedTuple):
+    vertex_longitude: float
+    eccentricity_squared: float
+    to_authalic: Series
+    to_geodetic: Series
+
+
+def _on_wgs84(vertex_longitude: float) -> Placement:
+    e2 = (2 - 1 / INVERSE_FLATTENING) / INVERSE_FLATTENING
+    # The closed form loses its digits at the poles; a sine series fitted to it does not.
+    geodetic = np.radians(np.arange(5, 90, 5))
+    sine = np.append(np.sin(geodetic), 1)
+    zone = sine / (1 - e2 * sine**2) + np.arctanh(e2**0.5 * sine) / e2**0.5
+    authalic = np.arcsin(zone[:-1] / zone[-1])
+
+    def series(given: Floats, wanted: Floats) -> Series:
+        terms = np.sin(np.outer(given, (2, 4, 6, 8)))
+        # Rounded, so that every machine's LAPACK gives the same grid.
+        return tuple(np.linalg.lstsq(terms, wanted - given)[0].round(13).tolist())
+
+    return Placement(vertex_longitude, e2, series(geodetic, authalic), series(authalic, geodetic))
+
+
+PLACEMENTS = {"wgs84": _on_wgs84(11.2), "sphere": Placement(11.25, 0.0, (0.0,) * 4, (0.0,) * 4)}
+
+
+@kernel
+def _shift(series: Series, sin: float, cos: float) -> float:
+    twice_cos = 2 * (cos - sin) * (cos + sin)
+    total, previous = 0.0, 0.0
+    for term in series[::-1]:  # Clenshaw's recurrence
+        total, previous = term + twice_cos * total - previous, total
+    return 2 * sin * cos * total
+
+
+@kernel
+def to_vector(placement: Placement, lon: float, lat: float) -> Vector:
+    lam, phi = math.radians(lon - placement.vertex_longitude), math.radians(lat)
+    sin, cos = math.sin(phi), math.cos(phi)
+    shift = _shift(placement.to_authalic, sin, cos)
+    # The shift is under 0.003, so these few terms are its sine and cosine.
+    sin_shift, cos_shift = shift - shift**3 / 6, 1 - shift**2 / 2 + shift**4 / 24
+    sin, cos = sin * cos_shift + cos * sin_shift, cos * cos_shift - sin * sin_shift
+    return cos * math.cos(lam), cos * math.sin(lam), sin
+
+
+@kernel
+def to_lonlat(placement: Placement, vector: Vector) -> tuple[float, float]:
+    x, y, z = vector
+    cos = math.sqrt(x * x + y * y)
+    lon = math.degrees(math.atan2(y, x)) + placement.vertex_longitude
+    lat = math.degrees(math.atan2(z, cos) + _shift(placement.to_geodetic, z, cos))
+    return (lon - 360 if lon >= 180 else lon), lat
+
+
+@kernel
+def _lonlats(placement: Placement, vectors: Floats) -> Floats:
+    points = np.empty((2, len(vectors)))
+    for i in range(len(vectors)):
+        vector = vectors[i, 0], vectors[i, 1], vectors[i, 2]
+        points[0, i], points[1, i] = to_lonlat(placement, vector)
+    return points
+
+
+def lonlats(placement: Placement, vectors: Floats) -> tuple[Floats, Floats]:
+    """Longitudes and latitudes of unit vectors that lie along the last axis."""
+    lon, lat = _lonlats(placement, np.ascontiguousarray(vectors).reshape(-1, 3))
+    return lon.reshape(vectors.shape[:-1]), lat.reshape(vectors.shape[:-1])

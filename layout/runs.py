@@ -1,0 +1,51 @@
+"""Sets of cells as runs of ranks, which stay small where a list of ids would not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The ranks from each start up to its stop."""
+
+    starts: Integers
+    stops: Integers
+
+    @classmethod
+    def merged(cls, starts: Integers, stops: Integers) -> "Runs":
+        """Disjoint runs in ascending order, joined where they touch."""
+        starts, stops = np.sort(starts), np.sort(stops)
+        gap = np.flatnonzero(starts[1:] > stops[:-1])
+        return cls(np.append(starts[:1], starts[gap + 1]), np.append(stops[gap], stops[-1:]))
+
+    @cached_property
+    def _before(self) -> Integers:
+        return np.append(0, np.cumsum(self.stops - self.starts))
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def ranks(self) -> Integers:
+        shifts = np.repeat(self.starts - self._before[:-1], self.stops - self.starts)
+        return shifts + np.arange(len(self))
+
+    def count_below(self, ranks: Integers) -> Integers:
+        """How many of these runs' ranks are below each of `ranks`."""
+        run = np.maximum(self.starts.searchsorted(ranks, "right") - 1, 0)
+        return self._before[run] + np.clip(ranks, self.starts[run], self.stops[run]) - self.starts[run]
+
+    def part(self, start: int, stop: int) -> "Runs":
+        """The same as `ranks()[start:stop]`."""
+        runs = slice(self._before.searchsorted(start, "right") - 1, self._before.searchsorted(stop))
+        before = self._before[:-1][runs]
+        starts = self.starts[runs] + np.maximum(start - before, 0)
+        return Runs(starts, np.minimum(self.stops[runs], self.starts[runs] + stop - before))
+
+    def parts(self, size: int) -> Iterator["Runs"]:
+        return (self.part(start, start + size) for start in range(0, len(self), size))

@@ -1,0 +1,40 @@
+"""A cache of arrays that is bounded in bytes and shared by threads."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from numpy.typing import NDArray
+
+_ENTRY_BYTES = 300  # of bookkeeping
+
+
+class ArrayCache:
+    """Drops the least recently used arrays first."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.size = limit, 0
+        self._arrays: OrderedDict[Hashable, NDArray] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> NDArray | None:
+        with self._lock:
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+            return self._arrays.get(key)
+
+    def put(self, key: Hashable, array: NDArray) -> None:
+        with self._lock:
+            self._drop(key)
+            self._arrays[key] = array
+            self.size += array.nbytes + _ENTRY_BYTES
+            while self.size > self.limit and len(self._arrays) > 1:
+                self._drop(next(iter(self._arrays)))
+
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            self._drop(key)
+
+    def _drop(self, key: Hashable) -> None:
+        if (array := self._arrays.pop(key, None)) is not None:
+            self.size -= array.nbytes + _ENTRY_BYTES

@@ -1,0 +1,55 @@
+"""How kernels are compiled: without the GIL, with C's division, and cached on disk."""
+
+import hashlib
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+_PACKAGE = Path(__file__).parent
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Compile `function` on first use."""
+    users_folder = numba.config.CACHE_DIR
+    root = users_folder or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    digest = _digest(Path(inspect.getfile(function)).parent)
+    numba.config.CACHE_DIR = str(Path(root, "subzarr", digest))
+    try:
+        return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that meets no NaN or infinity, so that its `min` and `max` vectorise."""
+    return kernel(function, fastmath={"nnan", "ninf", "nsz", "contract"})
+
+
+@cache
+def _digest(folder: Path) -> str:
+    # numba misses edits to a callee in another file, so the cache is named for all of them.
+    files = [Path(__file__), *sorted(_PACKAGE.glob("layout/grid/*.py")), *sorted(folder.glob("*.py"))]
+    sources = (file.read_bytes() for file in files)
+    return hashlib.sha256(b"".join(text for text in sources if b"kernel" in text)).hexdigest()[:16]
+
+
+class _CompileNotice(event.Listener):
+    given = False
+
+    def on_start(self, event: event.Event) -> None:
+        if not self.given and event.data["dispatcher"].py_func.__module__.startswith("subzarr"):
+            self.given = True
+            logging.getLogger("subzarr").info("Compiling kernels; later runs will not wait for this.")
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
