@@ -1,0 +1,109 @@
+"""Reading parts of columns: only the inner chunks that are needed, through a bounded cache."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.cache import ArrayCache
+from subzarr.errors import DamagedError, StorageError
+from subzarr.layout.codecs import ABSENT, ColumnCodec
+from subzarr.layout.metadata import Array
+from subzarr.layout.runs import Integers, Runs
+
+CACHE_BYTES = 128 << 20
+_INDEX = -1  # its place in the cache, beside the chunks' numbers
+
+Fetch = Callable[[Array, int, int | None, int | None], bytes | None]
+
+
+def takes_whole_object(codec: ColumnCodec, chunks: int) -> bool:
+    """Whether one request for everything beats the index and some ranges."""
+    return 2 * chunks > codec.chunk_count
+
+
+def byte_ranges(index: NDArray[np.uint64], numbers: Integers) -> Runs:
+    """What to fetch for some inner chunks; neighbours share a request."""
+    offsets, sizes = index[numbers][index[numbers, 0] != ABSENT].astype(np.int64).T
+    return Runs.merged(offsets, offsets + sizes)
+
+
+class ChunkReader:
+    def __init__(self, fetch: Fetch) -> None:
+        self._fetch, self.cache = fetch, ArrayCache(CACHE_BYTES)
+
+    def forget(self, array: Array, column: int) -> None:
+        if self.cache.size:
+            for number in range(_INDEX, array.codec.chunk_count):
+                self.cache.drop((array.name, column, number))
+
+    def take(self, array: Array, column: int, rows: Integers) -> NDArray:
+        """The values at some rows of a column."""
+        codec, length = array.codec, array.codec.chunk_length
+        numbers = rows // length
+        wanted = np.flatnonzero(np.bincount(numbers))
+        # Each wanted chunk takes one row of a table.
+        places = np.zeros(codec.chunk_count, np.int64)
+        places[wanted] = (np.arange(len(wanted)) - wanted) * length
+        table = self._chunks(array, column, wanted)
+        stored = table.ravel()[rows + places[numbers]]
+        return array.layer.decode(stored.astype(codec.dtype.newbyteorder("="), copy=False))
+
+    def _chunks(self, array: Array, column: int, numbers: Integers) -> NDArray:
+        codec = array.codec
+        table, missing = np.empty((len(numbers), codec.chunk_length), codec.dtype), {}
+        for row, number in zip(table, numbers.tolist(), strict=True):
+            if (cached := self.cache.get((array.name, column, number))) is None:
+                missing[number] = row
+            else:
+                row[:] = cached
+        if not missing:
+            return table
+        whole = takes_whole_object(codec, len(missing))
+        try:
+            written = self._load(array, column, missing, whole)
+        except (DamagedError, StorageError) as error:
+            if whole and isinstance(error, DamagedError):
+                raise DamagedError(f"{array.key(column)} is damaged: {error}") from None
+            if whole or type(error) not in (DamagedError, StorageError):
+                raise
+            # The column may have been rewritten since its index was read.
+            self.forget(array, column)
+            return self._reload(array, column, numbers)
+        # A scan of whole columns would only push out the chunks that point reads come back to.
+        if written and not (whole and codec.chunk_count > 1):
+            for number, row in missing.items():
+                self.cache.put((array.name, column, number), row.copy())
+        return table
+
+    def _reload(self, array: Array, column: int, numbers: Integers) -> NDArray:
+        return self._chunks(array, column, np.arange(array.codec.chunk_count))[numbers]
+
+    def _load(self, array: Array, column: int, into: dict[int, NDArray], whole: bool) -> bool:
+        """Decode chunks into their rows; false if the column has no object."""
+        codec, key = array.codec, (array.name, column, _INDEX)
+        index = None if whole else self.cache.get(key)
+        if index is None:
+            data = self._fetch(array, column, None if whole else -codec.index_size, None)
+            if data is None:
+                for row in into.values():
+                    row[:] = codec.fill
+                return False
+            index = codec.index(data)
+            self.cache.put(key, index)
+        pieces = [(0, data)] if whole else list(self._ranges(array, column, index, list(into)))
+        for number, row in into.items():
+            offset, size = index[number].tolist()
+            if offset == ABSENT:
+                row[:] = codec.fill
+            else:
+                start, piece = next(p for p in reversed(pieces) if p[0] <= offset)
+                codec.decode_chunk((piece or b"")[offset - start : offset - start + size], row)
+        return True
+
+    def _ranges(
+        self, array: Array, column: int, index: NDArray[np.uint64], numbers: list[int]
+    ) -> Iterator[tuple[int, bytes | None]]:
+        ranges = byte_ranges(index, np.array(numbers))
+        for start, stop in zip(ranges.starts.tolist(), ranges.stops.tolist(), strict=True):
+            yield start, self._fetch(array, column, start, stop)

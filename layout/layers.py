@@ -1,0 +1,165 @@
+"""What a layer's values are, and how they turn into what is stored."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from subzarr.errors import InputError
+
+METHODS = ("mean", "nearest", "bilinear", "mode", "min", "max", "sum")
+_RESERVED = ("records", "ancestor", "subzone", "ancestor_cell_ids", "cells", "cell", "cell_ids")
+
+
+def default_fill(dtype: np.dtype) -> Any:
+    """The value least likely to be data."""
+    if dtype.kind == "f":
+        return math.nan
+    return np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min
+
+
+def is_fill(values: NDArray, fill: Any) -> NDArray[np.bool_]:
+    return np.isnan(values) if math.isnan(fill) else values == fill
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w-]{0,99}", name) or name.lower() in _RESERVED:
+        raise InputError(
+            f"{name!r} cannot name a layer: use letters, digits, _ and -, "
+            f"and none of {', '.join(_RESERVED)}"
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Values stored as codes, which CF decodes as `code · step + offset`."""
+
+    dtype: np.dtype
+    step: float = 1.0
+    offset: float = 0.0
+    max_error: float = 0.0  # 0 if every value must come back exactly
+
+    @property
+    def fill(self) -> Any:
+        return default_fill(self.dtype)
+
+
+@dataclass(frozen=True, init=False)
+class Layer:
+    """One variable. `dtype` and `fill` are those of its values as written and read.
+
+    `method` is how it was regridded, which is also how coarser levels aggregate it.
+    """
+
+    dtype: np.dtype
+    fill: Any = field(compare=False)  # NaN would not equal itself
+    method: str
+    attributes: Mapping[str, Any]
+    packing: Packing | None
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        fill: Any = None,
+        method: str | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        packing: Packing | None = None,
+    ) -> None:
+        try:
+            kind = np.dtype(dtype).newbyteorder("=")
+        except TypeError:
+            raise InputError(f"{dtype!r} is not a data type") from None
+        if kind.kind not in "iu" and kind not in (np.float32, np.float64):
+            raise InputError(f"a layer holds integers, float32 or float64, not {kind}")
+        method = method or ("mean" if kind.kind == "f" else "mode")
+        if method not in METHODS:
+            raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
+        fill = default_fill(kind) if fill is None else _exactly(np.asarray(fill), kind).item()
+        self.__dict__.update(
+            dtype=kind, fill=fill, method=method, attributes=dict(attributes or {}), packing=packing
+        )
+
+    def quantised(self, precision: float) -> "Layer":
+        """This layer in whole steps of `precision`. Its values read back as float64."""
+        if not 0 < precision < math.inf:
+            raise InputError(f"the precision must be above 0, not {precision}")
+        error = precision / 2 + (self.packing.max_error if self.packing else 0)
+        packing = Packing(np.dtype("int32"), precision, max_error=error)
+        return Layer("float64", None, self.method, self.attributes, packing)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return self.packing.dtype if self.packing else self.dtype
+
+    @property
+    def stored_fill(self) -> Any:
+        return self.packing.fill if self.packing else self.fill
+
+    def as_floats(self, values: NDArray) -> NDArray[np.floating]:
+        """Values with NaN for fill."""
+        return values if math.isnan(self.fill) else np.where(values == self.fill, np.nan, values)
+
+    def encode(self, given: ArrayLike) -> NDArray:
+        """What is stored for these values. NaN and masked values are fill; nothing is clipped."""
+        values = np.asarray(given)
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"values must be numbers, not {values.dtype}")
+        absent = np.isnan(values)
+        if np.ma.is_masked(given):
+            absent |= np.ma.getmaskarray(given)
+        if not absent.any():
+            values = _exactly(values, self.dtype)
+        else:
+            values = np.where(absent, self.fill, _exactly(np.where(absent, 0, values), self.dtype))
+        return self._pack(values, self.packing) if self.packing else values
+
+    def _pack(self, values: NDArray, packing: Packing) -> NDArray:
+        absent = is_fill(values, self.fill)
+        codes = (values - np.float64(packing.offset)) / packing.step
+        if packing.dtype.kind != "f":
+            codes = np.where(absent, packing.fill, np.rint(codes))
+            limits = np.iinfo(packing.dtype)
+            low, high = limits.min + (packing.fill < 0), limits.max - (packing.fill > 0)
+            if (outside := ((codes < low) | (codes > high)) & ~absent).any():
+                ends = " to ".join(f"{end * packing.step + packing.offset:g}" for end in (low, high))
+                raise InputError(
+                    f"{values[outside][0]} is out of range: {packing.dtype} steps of "
+                    f"{packing.step:g} hold {ends}; use a coarser precision or none"
+                )
+        else:
+            codes[absent] = np.nan
+        with np.errstate(over="ignore"):
+            codes = codes.astype(packing.dtype)
+        if not packing.max_error and (lost := (self.decode(codes) != values) & ~absent).any():
+            raise InputError(
+                f"{values[lost][0]} does not fit the narrowed type {packing.dtype} exactly; "
+                "relayout the store without --narrow"
+            )
+        return codes
+
+    def decode(self, stored: NDArray) -> NDArray:
+        if not (packing := self.packing):
+            return stored
+        absent = is_fill(stored, packing.fill)
+        values = stored * np.float64(packing.step) + packing.offset
+        values[absent] = 0
+        values = values.astype(self.dtype, copy=False)
+        values[absent] = self.fill
+        return values
+
+
+def _exactly(values: NDArray, dtype: np.dtype) -> NDArray:
+    """Cast, refusing any change beyond a float's rounding."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    changed = np.isinf(cast) & ~np.isinf(values) if dtype.kind == "f" else cast != values
+    if changed.any():
+        raise InputError(f"{values[changed].flat[0]} does not fit {dtype}")
+    return cast
