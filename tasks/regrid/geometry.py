@@ -1,0 +1,92 @@
+"""A subtree's cells in one plane, ready to be weighed against any raster in that plane."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from subzarr.layout.grid import lattice, z7
+from subzarr.layout.grid.placement import Floats
+from subzarr.tasks.regrid import outlines, patches, quadrants, scanlines
+from subzarr.tasks.regrid.frames import Frame, Transform, apply, invert, plane_bounds
+from subzarr.tasks.regrid.overlaps import Overlaps
+from subzarr.tasks.regrid.patches import Subtree, Tolerance
+
+Shape = tuple[int, int]
+
+_FOR_VALUES = Tolerance(misfit=1e-4, bend=4e-3)
+_FOR_TOTALS = Tolerance(misfit=1e-6, bend=1e-4)  # neighbouring patches must meet to keep a total
+
+
+class Areas:
+    """Weighs each pixel by the share of a cell's area that it covers.
+
+    Only cells near `boxes` are placed. `transform` gives the size of the pixels to come.
+    """
+
+    def __init__(
+        self, subtree: Subtree, frame: Frame, transform: Transform, boxes: Floats, conserve: bool
+    ) -> None:
+        tolerance = _FOR_TOTALS if conserve else _FOR_VALUES
+        self.frame, self._count = frame, len(subtree.ranks)
+        self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
+        self._rings = list(outlines.trace(rest, subtree.level, subtree.ranks.start, frame, conserve))
+
+    def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
+        """Batches of weights; each is overwritten by the next."""
+        out, to_pixels, patch = Overlaps.buffer(), invert(transform), 0
+        while patch < len(self._patches.sizes):
+            patch, count = quadrants.weigh(self._patches, patch, to_pixels, shape, out)
+            yield out.first(count)
+        if self._rings:
+            to_levels, edges = self.frame.rows(transform, shape[0])
+            bounds = plane_bounds(transform, shape)
+        for rings in self._rings:
+            at = (0, 0)
+            while at[0] < len(rings.cells):
+                at, count = scanlines.weigh(rings, at, to_levels, edges, shape[1], bounds, out)
+                if count:
+                    yield out.first(count)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each whole cell's area, in the units of `Frame.row_areas`."""
+        sizes, y = np.zeros((2, self._count))
+        patches.measure(self._patches, sizes, y)
+        sizes *= self.frame.density(y)
+        for rings in self._rings:
+            real = rings.scales != 0
+            sizes[rings.cells[real]] = 1 / np.abs(rings.scales[real])
+        return sizes
+
+
+class Centres:
+    """Weighs the pixel under each cell's centre, or with `blend` the four around it."""
+
+    _AT_ONCE = 1 << 16
+
+    def __init__(self, subtree: Subtree, frame: Frame, blend: bool) -> None:
+        ranks = subtree.ranks
+        cells = z7.unrank(np.arange(ranks.start, ranks.stop), subtree.level)
+        self._x, self._y = frame.place(lattice.centres(cells))
+        self._size = 2 if blend else 1
+
+    def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
+        size = self._size
+        # The nudge puts a centre on a tile border into the same pixel, seen from either tile.
+        x, y = np.array(apply(invert(transform), self._x, self._y)) + (1e-9 - (size - 1) / 2)
+        inside = np.flatnonzero((x >= 1 - size) & (x < shape[1]) & (y >= 1 - size) & (y < shape[0]))
+        for start in range(0, len(inside), self._AT_ONCE):
+            cells = inside[start : start + self._AT_ONCE]
+            (columns, right), (rows, down) = np.divmod(x[cells], 1), np.divmod(y[cells], 1)
+            weights = np.ones(len(cells))
+            if size == 2:
+                weights = np.array([1 - down, down])[:, None] * np.array([1 - right, right])
+                weights[weights < 1e-8] = 0  # the nudge alone must not bring in a pixel
+            yield Overlaps(
+                np.array([[0, len(cells), size, size, 0]]),
+                cells.astype(np.int32),
+                columns.astype(np.int32),
+                rows.astype(np.int32),
+                weights.astype(np.float32).ravel(),
+            )

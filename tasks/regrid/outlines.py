@@ -1,0 +1,211 @@
+"""Cells as rings in a raster's plane, from their exact corners. This is the general, slower way.
+
+An edge is halved until it is straight in the plane. The test asks only about the edge, so two
+neighbours share every vertex, and no ground is lost or counted twice. Where the plane breaks
+(a map's seam, the limb of a disc) each unbroken arc becomes a ring.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.layout.grid import lattice, z7
+from subzarr.layout.grid.placement import Floats
+from subzarr.tasks.regrid.frames import Frame
+
+Integers = NDArray[np.int64]
+
+_CELLS_AT_ONCE = 4096
+_HALVINGS = 22
+_BULGE = 3e-4  # of a cell's area, between an edge's halves and its chord
+_LONG = 0.05  # radians; a longer edge could hide an S-curve from the test at its middle
+_UNEVEN = 3e-3  # change of the plane's scale across a polygon, by the root of its share of the cell
+_QUARTERINGS = 4
+
+
+class Rings(NamedTuple):
+    starts: Integers  # each ring's first vertex, and one more at the end
+    x: Floats
+    height: Floats  # see `Frame.height`
+    cells: Integers  # the place of each ring's cell in the subtree
+    northern: Integers  # 1 where `height` is from the north pole
+    scales: Floats  # from signed area in the plane to a fraction of the cell
+    bounds: Floats  # least x, least y, greatest x, greatest y
+
+
+def trace(ranks: Integers, level: int, first: int, frame: Frame, whole: bool) -> Iterator[Rings]:
+    """Rings for the cells of `ranks`, counted from `first`.
+
+    Unless they are wanted `whole`, cells over which the plane's scale changes come as triangles.
+    """
+    for start in range(0, len(ranks), _CELLS_AT_ONCE):
+        some = ranks[start : start + _CELLS_AT_ONCE]
+        hexagons = some - first, np.ones(len(some)), lattice.corners(z7.unrank(some, level))
+        even = whole or frame.period
+        for cells, shares, corners in [hexagons] if even else _split_until_even(frame, *hexagons):
+            if len(cells):
+                yield _rings(frame, cells, shares, corners, 4 * math.pi / z7.cell_count(level))
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / _length(vectors)[..., None]
+
+
+def _length(vectors: Floats) -> Floats:
+    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2 + vectors[..., 2] ** 2)
+
+
+def _solid_angle(a: Floats, b: Floats, c: Floats) -> Floats:
+    volume = (a * np.cross(b - a, c - a)).sum(-1)
+    return 2 * np.arctan2(volume, 1 + (a * b + b * c + c * a).sum(-1))
+
+
+def _split_until_even(
+    frame: Frame, cells: Integers, shares: Floats, corners: Floats
+) -> Iterator[tuple[Integers, Floats, Floats]]:
+    """Polygons small enough that area in the plane is in proportion to area on the ground."""
+    for splits_left in range(_QUARTERINGS + 1, -1, -1):
+        centre, following = _unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, 1)
+        x, y = frame.place(np.concatenate([centre, corners], 1))
+        seen = np.isfinite(x)
+        x, y = x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1]
+        ground = _solid_angle(centre, corners, following)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            scale = (x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)) / ground  # NaN at a repeat
+            scale = np.where((corners == following).all(-1), scale[:, :1], scale)
+            change = np.ptp(scale, axis=1) / np.abs(scale.mean(1)) + ground.sum(1)
+        done = change * np.sqrt(shares) <= _UNEVEN if splits_left else seen.all(1)
+        yield cells[done], shares[done], corners[done]
+        split = ~done & (seen.any(1) | (ground.sum(1) > _LONG**2))
+        if not split.any():
+            return
+        if corners.shape[1] == 3:
+            middles = _unit(corners + following)
+            outer = np.stack([corners, middles, np.roll(middles, 1, 1)], 2)
+            parts = np.concatenate([outer, middles[:, None]], 1)[split]
+        else:
+            parts = np.stack(np.broadcast_arrays(centre, corners, following), 2)[split]
+        areas = _solid_angle(parts[:, :, 0], parts[:, :, 1], parts[:, :, 2])
+        real = (parts[:, :, 1] != parts[:, :, 2]).any(-1)
+        shares = (shares[split, None] * areas / areas.sum(1, keepdims=True))[real]
+        cells, corners = np.repeat(cells[split], real.sum(1)), parts[real]
+
+
+class _Vertices(NamedTuple):
+    vectors: Floats
+    x: Floats
+    y: Floats
+    height: Floats
+
+    @classmethod
+    def at(cls, frame: Frame, vectors: Floats, pole: Floats) -> "_Vertices":
+        x, y = frame.place(vectors)
+        return cls(vectors, x, y, frame.height(y, pole))
+
+    def pick(self, index: NDArray) -> "_Vertices":
+        return _Vertices(*(field[index] for field in self))
+
+    def then(self, other: "_Vertices") -> "_Vertices":
+        return _Vertices(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def _straighten(
+    frame: Frame, corners: Floats, poles: Floats, cell_area: float
+) -> tuple[Integers, Floats, NDArray[np.bool_]]:
+    """Each vertex's polygon, its (x, y, height), and whether the plane breaks just before it."""
+    count, sides = corners.shape[:2]
+    per_polygon, step = sides << _HALVINGS, 1 << _HALVINGS
+    keys = np.arange(count * sides) * step  # sorting by key walks each polygon's outline
+    a = _Vertices.at(frame, corners.reshape(-1, 3), np.repeat(poles, sides))
+    b = a.pick(np.roll(np.arange(count * sides).reshape(count, sides), -1, 1).ravel())
+    all_keys, all_points = [keys], [np.stack(a[1:])]
+    while len(keys) and step > 1:
+        middle = _Vertices.at(frame, _unit(a.vectors + b.vectors), poles[keys // per_polygon])
+        bent = _is_bent(frame, a, middle, b, cell_area, step / (1 << _HALVINGS))
+        step //= 2
+        all_keys.append(keys + step)
+        all_points.append(np.stack(middle[1:]))
+        a, middle, b = a.pick(bent), middle.pick(bent), b.pick(bent)
+        keys, a, b = np.concatenate([keys[bent], keys[bent] + step]), a.then(middle), middle.then(b)
+    # Of the two halves of an edge that never came straight, the longer holds the break.
+    lengths = np.nan_to_num(np.hypot(b.x - a.x, b.y - a.y), nan=np.inf).reshape(2, -1)
+    breaks = keys.reshape(2, -1)[lengths.argmax(0), np.arange(lengths.shape[1])]
+    keys = np.concatenate(all_keys)
+    order = keys.argsort(kind="stable")
+    keys, points = keys[order], np.concatenate(all_points, axis=1)[:, order]
+    broken = np.zeros(len(keys) + 1, bool)
+    broken[np.searchsorted(keys, breaks) + 1] = not frame.period
+    return keys // per_polygon, points, broken
+
+
+def _is_bent(
+    frame: Frame, a: _Vertices, middle: _Vertices, b: _Vertices, cell_area: float, fraction: float
+) -> NDArray[np.bool_]:
+    """Whether each edge, a `fraction` of a polygon's side, needs halving again."""
+    ax, bx = frame.beside(a.x, middle.x) - middle.x, frame.beside(b.x, middle.x) - middle.x
+    ay, by = a.height - middle.height, b.height - middle.height
+    bulge, allowed = np.abs(ax * by - ay * bx) / 2, _BULGE * cell_area * fraction
+    if frame.period:
+        radians = math.tau / frame.period
+        return (bulge * radians > allowed) | (np.abs(bx - ax) * radians > _LONG)
+    chord, arc = np.hypot(bx - ax, by - ay), _length(b.vectors - a.vectors)
+    lopsided = np.hypot(ax + bx, ay + by) > chord / 4
+    lost = np.isnan(a.x).astype(int) + np.isnan(middle.x) + np.isnan(b.x)
+    bent = (bulge * arc**2 > allowed * chord**2) | lopsided | (lost % 3 > 0)
+    return (bent & (arc > 0)) | (arc > _LONG)
+
+
+def _rings(frame: Frame, cells: Integers, shares: Floats, corners: Floats, area: float) -> Rings:
+    poles = np.where(corners[..., 2].sum(1) < 0, -1.0, 1.0)
+    polygons, points, broken = _straighten(frame, corners, poles, area)
+    if frame.period:
+        polygons, points = _unwrap(frame.period, polygons, points, poles)
+        arcs = np.zeros_like(polygons)
+    else:
+        arcs = _number_arcs(polygons, broken)
+        order = np.lexsort((arcs, polygons))
+        order = order[np.isfinite(points[0, order])]
+        polygons, arcs, points = polygons[order], arcs[order], points[:, order]
+    starts = np.flatnonzero(np.diff(polygons, prepend=-1) | np.diff(arcs, prepend=-1))
+    x, y, height = np.ascontiguousarray(points)
+    sizes = np.diff(starts, append=len(x))
+    dx, dy = x - np.repeat(x[starts], sizes), height - np.repeat(height[starts], sizes)
+    # From each ring's first vertex, so the step into the next ring adds nothing.
+    areas = np.add.reduceat(dx * np.roll(dy, -1) - dy * np.roll(dx, -1), starts) / 2
+    owners = polygons[starts]
+    totals = np.bincount(owners, areas)[owners]
+    scales = np.divide(shares[owners], totals, out=np.zeros(len(starts)), where=totals != 0)
+    bounds = [extreme.reduceat(axis, starts) for extreme in (np.minimum, np.maximum) for axis in (x, y)]
+    northern = (poles[owners] > 0).astype(np.int64)
+    return Rings(
+        np.append(starts, len(x)), x, height, cells[owners], northern, scales, np.stack(bounds, 1)
+    )
+
+
+def _number_arcs(polygons: Integers, broken: NDArray[np.bool_]) -> Integers:
+    """Number the runs between breaks; a polygon's last run joins its first."""
+    starts = np.flatnonzero(np.diff(polygons, prepend=-1))
+    so_far = np.cumsum(broken)
+    breaks = np.diff(so_far[np.append(starts, len(polygons))])
+    return (so_far[:-1] - so_far[starts][polygons]) % np.maximum(breaks, 1)[polygons]
+
+
+def _unwrap(
+    period: float, polygons: Integers, points: Floats, poles: Floats
+) -> tuple[Integers, Floats]:
+    """Make longitudes continuous round each ring, and close those that circle a pole."""
+    starts = np.flatnonzero(np.diff(polygons, prepend=-1))
+    ends = np.append(starts[1:], len(polygons))
+    turns = np.cumsum(np.round(np.diff(points[0], prepend=0) / period))
+    points[0] -= (turns - turns[starts][polygons]) * period
+    winding = np.round((points[0, ends - 1] - points[0, starts]) / period)
+    for ring in np.flatnonzero(winding)[::-1]:
+        x, y, height = points[:, starts[ring]]
+        far, pole = x + winding[ring] * period, poles[ring] * period / 4
+        closure = np.array([[far, far, x], [y, pole, pole], [height, 0, 0]])
+        points = np.insert(points, [ends[ring]] * 3, closure, axis=1)
+        polygons = np.insert(polygons, [ends[ring]] * 3, ring)
+    return polygons, points

@@ -1,0 +1,188 @@
+"""Blocks of cells on which the map into a raster's plane is a quadratic.
+
+A column is a regular lattice under a smooth map, so a few exact points describe thousands of
+cells. Blocks are subtrees, fitted from a fixed depth down, so a cell's patch never depends on the
+column. Where a fit is poor (a bend of the projection, a pentagon, a pole) the block is split.
+
+A fit is a (2, 6) array: x and y in the terms 1, u, v, u², uv, v², where u + iv is the offset from
+the patch's centre in steps of the finest lattice.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.jit import kernel
+from subzarr.layout.grid import cover, lattice, z7
+from subzarr.layout.grid.placement import Floats
+from subzarr.tasks.regrid.frames import Frame, Transform
+
+FIT_DEPTH = 5
+PATCH_DEPTH = 3  # deeper fits are cut to this, so that float32 holds their coordinates
+MAX_WINDOW = 256  # pixels in the box around a cell; beyond it, scan lines are more exact
+
+# A hexagon around the block, where any bend across it must show, and one inside it.
+_RING = np.exp(1j * np.pi / 3 * np.arange(6))
+_SAMPLES = np.concatenate([[0], _RING, 0.55 * _RING * np.exp(1j * np.pi / 6)])
+_TERMS = np.stack(
+    [_SAMPLES.real**p * _SAMPLES.imag**q for p, q in ((0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2))],
+    axis=1,
+)
+_SOLVE = np.linalg.pinv(_TERMS)
+_DEGREES = np.array([0, 1, 1, 2, 2, 2])
+
+
+class Tolerance(NamedTuple):
+    misfit: float  # in steps; a mean moves by at most 1.3 times this much of its pixels' spread
+    bend: float  # the map's relative change over a step; a mean moves by 0.12 times this
+
+
+class Subtree(NamedTuple):
+    """The cells of `level` under the cell of rank `root` at `root_level`."""
+
+    root: int
+    root_level: int
+    level: int
+
+    def at(self, level: int) -> range:
+        """The ranks of its ancestor, or of its descendants, at `level`."""
+        if level <= self.root_level:
+            rank = int(z7.ancestor_rank(self.root, self.root_level, level))
+            return range(rank, rank + 1)
+        return range(*z7.first_descendant(np.array([0, 1]) + self.root, self.root_level, level))
+
+    @property
+    def ranks(self) -> range:
+        return self.at(self.level)
+
+
+class Patches(NamedTuple):
+    fits: Floats
+    firsts: NDArray[np.int64]  # the place of each patch's first cell in the subtree
+    sizes: NDArray[np.int64]
+    u: NDArray[np.float32]  # of each cell of the largest patch; smaller ones use the start
+    v: NDArray[np.float32]
+
+
+@cache
+def _offsets(level: int, depth: int, skip: int = 0) -> NDArray[np.complex128]:
+    """Centres of a block's subtrees of depth `skip`, in steps of `level`."""
+    top = level - depth
+    return lattice.subtree_offsets(top, depth - skip) * lattice.SPACING[top] / lattice.SPACING[level]
+
+
+def fit(
+    subtree: Subtree, frame: Frame, to_pixels: Transform, boxes: Floats, tolerance: Tolerance
+) -> tuple[Patches, NDArray[np.int64]]:
+    """Patches for the cells near `boxes`, and the ranks of those that no patch describes."""
+    leaves, wanted = subtree.level, subtree.ranks
+    fits, firsts, sizes = [np.empty((0, 2, 6))], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    top = max(leaves - FIT_DEPTH, 0)
+    ranks = np.array(subtree.at(top))
+    for level in range(top, leaves + 1):
+        inside = subtree.at(level)
+        ranks = ranks[(ranks >= inside.start) & (ranks < inside.stop)]
+        blocks = z7.signed(z7.unrank(ranks, level))
+        near = cover.near(frame.placement, blocks, level, boxes)
+        ranks, blocks, depth = ranks[near], blocks[near], leaves - level
+        if not depth or not len(ranks):
+            break
+        radius = lattice.REACH * 7 ** (depth / 2) / math.cos(math.pi / 6)
+        samples = _SAMPLES * radius * lattice.SPACING[leaves] / lattice.SPACING[level]
+        x, y = frame.place(lattice.points_around(blocks, samples))
+        found, good = _fit(frame.beside(x, x[:, :1]), y, radius, to_pixels, tolerance)
+        good &= ranks % z7.PENTAGON_SIZE[level] > 0
+        cut = min(depth, PATCH_DEPTH)
+        starts = z7.first_descendant(ranks[good], level, leaves) - wanted.start
+        starts = np.add.outer(starts, np.arange(0, 7**depth, 7**cut)).ravel()
+        kept = (starts >= 0) & (starts < len(wanted))
+        fits.append(_recentre(found[good], _offsets(leaves, depth, cut))[kept])
+        firsts.append(starts[kept])
+        sizes.append(np.full(kept.sum(), 7**cut))
+        ranks = z7.descendants(ranks[~good], level, level + 1)
+    cells = _offsets(leaves, min(leaves, PATCH_DEPTH))
+    u, v = cells.real.astype(np.float32), cells.imag.astype(np.float32)
+    return Patches(np.concatenate(fits), np.concatenate(firsts), np.concatenate(sizes), u, v), ranks
+
+
+@kernel
+def _fit(
+    x: Floats, y: Floats, radius: float, to_pixels: Transform, tolerance: Tolerance
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Least squares by hand: BLAS would round differently with the number of blocks."""
+    fits, good = np.zeros((len(x), 2, 6)), np.empty(len(x), np.bool_)
+    for i in range(len(x)):
+        for k in range(len(_SAMPLES)):
+            for term in range(6):
+                fits[i, 0, term] += _SOLVE[term, k] * (x[i, k] - x[i, 0])
+                fits[i, 1, term] += _SOLVE[term, k] * (y[i, k] - y[i, 0])
+        misfit = 0.0
+        for k in range(len(_SAMPLES)):
+            dx, dy = x[i, k] - x[i, 0], y[i, k] - y[i, 0]
+            for term in range(6):
+                dx -= _TERMS[k, term] * fits[i, 0, term]
+                dy -= _TERMS[k, term] * fits[i, 1, term]
+            misfit = max(misfit, _squared_steps(fits, i, dx, dy) * radius**2)
+        bend = 0.0
+        for term in range(6):
+            fits[i, 0, term] /= radius ** _DEGREES[term]
+            fits[i, 1, term] /= radius ** _DEGREES[term]
+        for term in range(3, 6):
+            bend += (2 - (term == 4)) * _squared_steps(fits, i, fits[i, 0, term], fits[i, 1, term])
+        fits[i, 0, 0] += x[i, 0]
+        fits[i, 1, 0] += y[i, 0]
+        window = 1.0
+        for along_x, along_y in (to_pixels[0:2], to_pixels[3:5]):
+            per_u = along_x * fits[i, 0, 1] + along_y * fits[i, 1, 1]
+            per_v = along_x * fits[i, 0, 2] + along_y * fits[i, 1, 2]
+            window *= 2 + 1.2 * math.sqrt(per_u**2 + per_v**2)
+        smooth = misfit <= tolerance.misfit**2 and bend <= tolerance.bend**2  # False for NaN
+        good[i] = smooth and window <= MAX_WINDOW
+    return fits, good
+
+
+@kernel
+def _squared_steps(fits: Floats, i: int, dx: float, dy: float) -> float:
+    """The squared length of a move in the plane, measured on the lattice."""
+    xu, xv, yu, yv = fits[i, 0, 1], fits[i, 0, 2], fits[i, 1, 1], fits[i, 1, 2]
+    return ((yv * dx - xv * dy) ** 2 + (xu * dy - yu * dx) ** 2) / (xu * yv - xv * yu) ** 2
+
+
+@kernel
+def expand(terms: tuple, u: float, v: float) -> tuple[float, float, float]:
+    """A quadratic's value at (u, v), and its slopes there."""
+    one, per_u, per_v, uu, uv, vv = terms
+    half_u, half_v = per_u + uu * u + uv * v, per_v + vv * v
+    return one + half_u * u + half_v * v, half_u + uu * u, half_v + vv * v + uv * u
+
+
+@kernel
+def terms_of(fits: Floats, i: int, axis: int) -> tuple:
+    f = fits[i, axis]
+    return f[0], f[1], f[2], f[3], f[4], f[5]
+
+
+@kernel
+def _recentre(fits: Floats, centres: NDArray[np.complex128]) -> Floats:
+    moved = np.empty((len(fits) * len(centres), 2, 6))
+    for i in range(len(fits)):
+        for axis in range(2):
+            terms = terms_of(fits, i, axis)
+            for k, centre in enumerate(centres):
+                for term, value in enumerate(expand(terms, centre.real, centre.imag) + terms[3:]):
+                    moved[i * len(centres) + k, axis, term] = value
+    return moved
+
+
+@kernel
+def measure(patches: Patches, areas: Floats, y: Floats) -> None:
+    """Write each cell's area in the plane, and the y of its centre."""
+    for i, first in enumerate(patches.firsts):
+        x_terms, y_terms = terms_of(patches.fits, i, 0), terms_of(patches.fits, i, 1)
+        for k in range(patches.sizes[i]):
+            _, xu, xv = expand(x_terms, patches.u[k], patches.v[k])
+            y[first + k], yu, yv = expand(y_terms, patches.u[k], patches.v[k])
+            areas[first + k] = abs(xu * yv - xv * yu) * math.sqrt(3) / 2

@@ -1,0 +1,105 @@
+"""Weights for rings of any size, in time that follows the pixels under them.
+
+In each pixel row, an edge changes the covered height of everything to its right. Those changes are
+noted where the edge passes, and a running sum along the row gives every pixel's covered area.
+Each row is a lane.
+"""
+
+import math
+
+import numpy as np
+
+from subzarr.jit import kernel
+from subzarr.layout.grid.placement import Floats
+from subzarr.tasks.regrid.frames import Transform
+from subzarr.tasks.regrid.outlines import Rings
+from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Overlaps, add_strip
+
+_ROWS = 32  # in a strip
+_NOISE = 1e-12  # of a cell's area
+
+
+@kernel
+def weigh(
+    rings: Rings,
+    resume: tuple[int, int],
+    to_levels: Transform,
+    edges: Floats,
+    width: int,
+    bounds: Floats,
+    out: Overlaps,
+) -> tuple[tuple[int, int], int]:
+    """Fill `out` from the (ring, row) `resume` on; gives where to go on and the number of strips.
+
+    `to_levels` and `edges` are from `Frame.rows`; `bounds` are the raster's, in the plane.
+    """
+    a, b, c, d, e, f = to_levels
+    changes, count = np.empty((MAX_WIDTH + 1) * _ROWS), 0
+    x, y = np.empty((2, np.diff(rings.starts).max()))
+    for ring in range(resume[0], len(rings.cells)):
+        if rings.bounds[ring, 0] >= bounds[2] or rings.bounds[ring, 2] <= bounds[0]:
+            continue
+        if rings.bounds[ring, 1] >= bounds[3] or rings.bounds[ring, 3] <= bounds[1]:
+            continue
+        size = rings.starts[ring + 1] - rings.starts[ring]
+        least_x, least_y, most_x, most_y = math.inf, math.inf, -math.inf, -math.inf
+        for k in range(size):
+            at = rings.starts[ring] + k
+            x[k] = a * rings.x[at] + b * rings.height[at] + c
+            y[k] = d * rings.x[at] + e * rings.height[at] + f
+            least_x, most_x = min(least_x, x[k]), max(most_x, x[k])
+            least_y, most_y = min(least_y, y[k]), max(most_y, y[k])
+        levels = edges[rings.northern[ring]]
+        left = math.floor(max(least_x, 0.0))
+        columns = math.ceil(min(most_x, width)) - left
+        top = max(np.searchsorted(levels, least_y, "right") - 1, 0)
+        bottom = min(np.searchsorted(levels, most_y), len(levels) - 1)
+        if columns <= 0:
+            continue
+        scale = -rings.scales[ring] / (a * e - b * d)
+        for row in range(max(top, resume[1] if ring == resume[0] else 0), bottom, _ROWS):
+            lanes = min(_ROWS, bottom - row)
+            first, start = add_strip(out, count, lanes, columns, 1)
+            if first < 0:
+                return (ring, row), count
+            count += 1
+            changes[: (columns + 1) * lanes] = 0
+            for k in range(size):
+                j = (k if k else size) - 1
+                edge = x[j] - left, y[j], x[k] - left, y[k]
+                _note_edge(changes, edge, levels, row, lanes, columns)
+            for i in range(lanes):
+                out.cells[first + i] = rings.cells[ring]
+                out.columns[first + i], out.rows[first + i] = left, row + i
+            for i in range(columns * lanes):
+                changes[i + lanes] += changes[i]
+                weight = changes[i] * scale
+                out.weights[start + i] = weight if weight > _NOISE else 0.0
+    return (len(rings.cells), 0), count
+
+
+@kernel
+def _note_edge(
+    changes: Floats, edge: tuple, levels: Floats, row: int, lanes: int, columns: int
+) -> None:
+    x0, y0, x1, y1 = edge
+    slope, sign = (x1 - x0) / (y1 - y0), math.copysign(1, y1 - y0)
+    for lane in range(lanes):
+        low = max(min(y0, y1), levels[row + lane])
+        high = min(max(y0, y1), levels[row + lane + 1])
+        if low >= high:
+            continue
+        rise = sign * (high - low)
+        at_low, at_high = x0 + (low - y0) * slope, x0 + (high - y0) * slope
+        left, right = min(at_low, at_high), max(at_low, at_high)
+        if right <= 0:
+            changes[lane] += rise
+            continue
+        if left < 0:
+            changes[lane] += rise * -left / (right - left)
+        for column in range(math.floor(max(left, 0.0)), math.floor(min(right, columns - 1.0)) + 1):
+            enter, leave = max(left, column), min(right, column + 1)
+            part = rise * (leave - enter) / (right - left) if right > left else rise
+            across = (enter + leave) / 2 - column
+            changes[column * lanes + lane] += part * (1 - across)
+            changes[(column + 1) * lanes + lane] += part * across
