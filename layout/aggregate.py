@@ -31,7 +31,9 @@ def statistics(layer: Layer, values: NDArray) -> Statistics:
         return Statistics(0, np.nan, np.nan, np.nan, np.nan, [], [])
     classes, counts = np.unique(valid if layer.method == "mode" else valid[:0], return_counts=True)
     low, high, mean = float(valid.min()), float(valid.max()), _total(valid) / len(valid)
-    return Statistics(len(valid), low, high, mean, float(floats[0]), classes.tolist(), counts.tolist())
+    return Statistics(
+        len(valid), low, high, mean, float(floats[0]), classes.tolist(), counts.tolist()
+    )
 
 
 @kernel
@@ -68,7 +70,9 @@ def combine(layer: Layer, values: NDArray, counts: Integers, starts: Integers) -
         present = values[counts > 0]
         if not len(present):
             return np.full(len(starts), coarse.fill, coarse.dtype)
-        best, worst = (np.minimum, present.max()) if layer.method == "min" else (np.maximum, present.min())
+        best, worst = (
+            (np.minimum, present.max()) if layer.method == "min" else (np.maximum, present.min())
+        )
         result = best.reduceat(np.where(counts > 0, values, worst), starts)
     else:
         result = np.add.reduceat(np.where(counts > 0, values, 0) * counts.astype(float), starts)

@@ -62,7 +62,9 @@ class ColumnCodec:
     def __str__(self) -> str:
         config = self.compressor.get_config() if self.compressor else {"id": "uncompressed"}
         words = [str(config[key]) for key in ("id", "cname", "clevel", "level") if key in config]
-        shuffle = [name for name, code in _SHUFFLES.items() if code and code == config.get("shuffle")]
+        shuffle = [
+            name for name, code in _SHUFFLES.items() if code and code == config.get("shuffle")
+        ]
         return ", ".join([" ".join(words), *shuffle, *["crc32c"] * self.checksum])
 
     @property

@@ -24,7 +24,10 @@ def check_schema(
     layout: Layout, names: Sequence[str], profile: Profile, overviews: Sequence[int]
 ) -> None:
     """Refuse what no store can be."""
-    arrays = [*names, *(metadata.overview_name(name, level) for name in names for level in overviews)]
+    arrays = [
+        *names,
+        *(metadata.overview_name(name, level) for name in names for level in overviews),
+    ]
     if not arrays or len({check_name(name).lower() for name in arrays}) < len(arrays):
         raise InputError(f"a store needs layers with different names, not [{some(arrays)}]")
     if layout.capacity > MAX_CAPACITY:
@@ -70,7 +73,9 @@ def create(
     except ValueError:
         existing = "something that is not JSON"
     if difference := _first_difference(json.loads(wanted), existing, ""):
-        raise FormatError(f"{target.url} already holds another store: {difference[0]}", *difference[1:])
+        raise FormatError(
+            f"{target.url} already holds another store: {difference[0]}", *difference[1:]
+        )
     # Arrays' own documents go last, since a store opens once they are there.
     last = {key for key in documents if key.endswith(("zarr.json", ".zarray"))}
     for keys in (documents.keys() - last, last):
@@ -80,7 +85,9 @@ def create(
 
 def check_vacant(target: Target, *roots: str) -> None:
     """Refuse a folder that holds anything but a store with one of these root documents."""
-    names = [name for name in target.sizes() if not name.endswith(PARTIAL) and name != "lost+found"]
+    names = [
+        name for name in target.listing() if not name.endswith(PARTIAL) and name != "lost+found"
+    ]
     # A listing made while another run creates the store may miss its first object.
     if names and not any(target.get(root) for root in roots):
         raise InputError(
@@ -115,14 +122,20 @@ def write(
         raise InputError("cells must be a one-dimensional array that is not empty")
     for name, array in values.items():
         if array.shape != ids.shape:
-            raise FormatError("values_length", f"{len(ids)} cells", f"{name} of shape {array.shape}")
+            raise FormatError(
+                "values_length", f"{len(ids)} cells", f"{name} of shape {array.shape}"
+            )
     chosen = load_profile(profile)
     layout = Layout(int(z7.levels(ids[:1])[0]), ancestor_level, grid or chosen.grid)
     order = ids.argsort(kind="stable")
     ranks = layout.grid.rank(ids[order], layout.level)
     if len(twice := np.flatnonzero(np.diff(ranks) == 0)):
-        raise FormatError("duplicate_cell", "each cell once", f"{z7.to_text(ids[order[twice[0]]])} twice")
-    columns, starts, counts = np.unique(layout.address(ranks)[0], return_index=True, return_counts=True)
+        raise FormatError(
+            "duplicate_cell", "each cell once", f"{z7.to_text(ids[order[twice[0]]])} twice"
+        )
+    columns, starts, counts = np.unique(
+        layout.address(ranks)[0], return_index=True, return_counts=True
+    )
     runs = layout.runs(columns)
     if len(short := np.flatnonzero(counts != runs.stops - runs.starts)):
         column = columns[short[0]]

@@ -52,7 +52,9 @@ class HashTree:
 
     def root(self, nodes: Nodes, level: int) -> str:
         """The layer's hash, from nodes at one level. Those not given are all fill."""
-        bases = self._complete(self._fold(nodes, level, 0), np.arange(self._layout.grid.cell_count(0)), 0)
+        bases = self._complete(
+            self._fold(nodes, level, 0), np.arange(self._layout.grid.cell_count(0)), 0
+        )
         header = f"{self._dtype.str} {self._layout.cell_count} ".encode()
         return xxh3_128_hexdigest(header + b"".join(bases))
 
@@ -108,7 +110,9 @@ def content_hash(values: ArrayLike, cells: ArrayLike | None = None, *, fill: Any
     else:
         ids = z7.as_cells(cells)
         if ids.ndim != 1 or ids.shape != data.shape or not len(ids):
-            raise InputError(f"cells of shape {ids.shape} do not match values of shape {data.shape}")
+            raise InputError(
+                f"cells of shape {ids.shape} do not match values of shape {data.shape}"
+            )
         level = int(z7.levels(ids[:1])[0])
         ranks = grid.rank(ids, level)
     fill = default_fill(data.dtype) if fill is None else fill

@@ -1,7 +1,7 @@
 """The column index: a row for each written object, and what it answers without reading any."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,15 +45,25 @@ class Entries(NamedTuple):
 
     columns: Integers
     sizes: Integers
+    modified: Integers
     rows: pa.Table
 
     def field(self, name: str, absent: Any) -> NDArray:
         return self.rows[name].fill_null(absent).to_numpy(zero_copy_only=False)
 
     @property
+    def touched(self) -> NDArray[np.bool_]:
+        """Whether each object is newer than its row: rewritten by hand, or only copied."""
+        return self.modified > self.rows["written"].cast(pa.int64()).fill_null(0).to_numpy()
+
+    @property
     def trusted(self) -> NDArray[np.bool_]:
         """Whether each row can stand in for its object."""
-        return (self.field("bytes", -1) == self.sizes) & (self.field("damage", "") == "")
+        return (
+            (self.field("bytes", -1) == self.sizes)
+            & (self.field("damage", "") == "")
+            & ~self.touched
+        )
 
 
 class Index:
@@ -63,13 +73,22 @@ class Index:
         self._clock = pc.max(self.table["written"].cast(pa.int64())).as_py() or 0
 
     def entries(self, array: Array) -> Entries:
-        stored = sorted(array.stored(self._store.target).items())
-        columns, sizes = np.array(stored, np.int64).reshape(-1, 2).T
-        return Entries(columns, sizes, self.rows(array.name, columns))
+        stored = sorted(
+            (column, *item) for column, item in array.stored(self._store.target).items()
+        )
+        columns, sizes, modified = np.array(stored, np.int64).reshape(-1, 3).T
+        return Entries(columns, sizes, modified, self.rows(array.name, columns))
+
+    def of(self, name: str) -> pa.Table:
+        """An array's rows, in column order."""
+        return self.table.filter(pc.equal(self.table["layer"], name))
 
     def rows(self, name: str, columns: Integers) -> pa.Table:
-        rows = self.table.filter(pc.equal(self.table["layer"], name))
-        return rows.take(pc.index_in(pa.array(columns, pa.int64()), rows["column"].combine_chunks()))
+        """A row for each of `columns`: nulls where there is none."""
+        rows = self.of(name)
+        return rows.take(
+            pc.index_in(pa.array(columns, pa.int64()), rows["column"].combine_chunks())
+        )
 
     def append(self, rows: Sequence[Row]) -> None:
         """Record rows, after their objects are written. `table` does not change."""
@@ -83,18 +102,22 @@ class Index:
             ]
             self._log.append(pa.Table.from_pylist(stamped, SCHEMA))
 
-    def compact(self, without: Iterable[int] = ()) -> None:
-        """Leave one part, with one row for each object, dropping the columns named."""
-        gone = pa.array(list(without), pa.int64())
-        self._log.merge(
-            0 if len(gone) else 1,
-            lambda table: _latest(table.filter(pc.invert(pc.is_in(table["column"], gone)))),
-        )
+
+def compact(store: Store, without: Sequence[int] = ()) -> None:
+    """Leave one part, with one row for each object, dropping the columns named."""
+    gone = pa.array(without, pa.int64())
+    Log(store.target, INDEX, SCHEMA).merge(
+        0 if without else 1,
+        lambda table: _latest(table.filter(pc.invert(pc.is_in(table["column"], gone)))),
+    )
 
 
 def _latest(table: pa.Table) -> pa.Table:
     table = table.sort_by([(key, "ascending") for key in ("layer", "column", "written")])
-    columns, layers = table["column"].to_numpy(), table["layer"].combine_chunks().dictionary_encode()
+    columns, layers = (
+        table["column"].to_numpy(),
+        table["layer"].combine_chunks().dictionary_encode(),
+    )
     changes = np.diff(columns, append=-1) | np.diff(layers.indices.to_numpy(), append=-1)
     return table.filter(changes != 0)
 
@@ -118,7 +141,9 @@ def layer_hash(store: Store, name: str, recompute: bool = False) -> str:
     tree, layout, leaves = hash_tree(array), array.layout, leaf_layout(array.layout)
     if layout.ancestor_level <= leaves.ancestor_level:
         rows = current_rows(store, array, recompute)
-        nodes = zip(rows["column"].to_pylist(), map(bytes.fromhex, rows["hash"].to_pylist()), strict=True)
+        nodes = zip(
+            rows["column"].to_pylist(), map(bytes.fromhex, rows["hash"].to_pylist()), strict=True
+        )
         return tree.root(dict(nodes), layout.ancestor_level)
     ranks = np.unique(leaves.address(layout.start(store.stored_columns(name)))[0])
     found: dict[int, bytes] = {}

@@ -48,6 +48,12 @@ class Packing:
     def fill(self) -> Any:
         return default_fill(self.dtype)
 
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and highest whole codes that are not the fill."""
+        limits = np.iinfo(self.dtype)
+        return limits.min + (self.fill < 0), limits.max - (self.fill > 0)
+
 
 @dataclass(frozen=True, init=False)
 class Layer:
@@ -123,10 +129,11 @@ class Layer:
         codes = (values - np.float64(packing.offset)) / packing.step
         if packing.dtype.kind != "f":
             codes = np.where(absent, packing.fill, np.rint(codes))
-            limits = np.iinfo(packing.dtype)
-            low, high = limits.min + (packing.fill < 0), limits.max - (packing.fill > 0)
+            low, high = packing.limits
             if (outside := ((codes < low) | (codes > high)) & ~absent).any():
-                ends = " to ".join(f"{end * packing.step + packing.offset:g}" for end in (low, high))
+                ends = " to ".join(
+                    f"{end * packing.step + packing.offset:g}" for end in (low, high)
+                )
                 raise InputError(
                     f"{values[outside][0]} is out of range: {packing.dtype} steps of "
                     f"{packing.step:g} hold {ends}; use a coarser precision or none"

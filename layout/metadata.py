@@ -14,7 +14,7 @@ from subzarr.layout.codecs import ColumnCodec
 from subzarr.layout.layers import Layer
 from subzarr.layout.profiles import Profile, Rule
 from subzarr.layout.subzones import Layout
-from subzarr.layout.targets import Target
+from subzarr.layout.targets import Listed, Target, concurrently
 
 ROOTS = {3: "zarr.json", 2: ".zmetadata"}  # each holds the metadata of the whole store
 RECORDS = "records"
@@ -34,16 +34,18 @@ class Array:
     def key(self, column: int) -> str:
         return f"{self.name}/{self.key_format.format(column)}"
 
-    def stored(self, target: Target) -> dict[int, int]:
-        """The size of each column that has an object."""
+    def stored(self, target: Target) -> dict[int, Listed]:
+        """Each column that has an object."""
         if "/" in self.key_format:  # another writer's nested keys
-            folder = self.key_format.partition("{}")[0].rstrip("/")
-            numbers = [n for n in target.sizes(f"{self.name}/{folder}".rstrip("/")) if n.isdigit()]
-            sizes = {n: target.sizes(self.key(int(n)).rpartition("/")[0]).get("0") for n in numbers}
-            return {int(n): size for n, size in sizes.items() if size is not None}
+            names = target.listing(self.key(0).rsplit("/", 2)[0])
+            folders = {int(name): self.key(int(name))[:-2] for name in names if name.isdigit()}
+            listed = zip(folders, concurrently(target.listing, folders.values()), strict=True)
+            return {column: inside["0"] for column, inside in listed if "0" in inside}
         pattern = re.compile(re.escape(self.key_format).replace(r"\{\}", r"(\d+)"))
-        found = ((pattern.fullmatch(name), size) for name, size in target.sizes(self.name).items())
-        return {int(match[1]): size for match, size in found if match}
+        found = (
+            (pattern.fullmatch(name), item) for name, item in target.listing(self.name).items()
+        )
+        return {int(match[1]): item for match, item in found if match}
 
 
 def overview_name(name: str, level: int) -> str:
@@ -80,7 +82,10 @@ def make_documents(
         rule = profile.choose(np.dtype(array["dtype"]), dimensions)
         if rule.sharded and len(dimensions) == 2:
             capacity, inner = array["chunks"][1], 7 ** (rule.chunk_depth or 0)
-            array |= {"shards": array["chunks"], "chunks": (1, capacity if capacity % inner else inner)}
+            array |= {
+                "shards": array["chunks"],
+                "chunks": (1, capacity if capacity % inner else inner),
+            }
         if version == 2:
             attrs["_ARRAY_DIMENSIONS"] = list(dimensions)
         else:
@@ -114,18 +119,24 @@ def make_documents(
         )  # fmt: skip
         ids[:] = layout.grid.unrank(np.arange(count), layout.ancestor_level)
     documents = {key: value.to_bytes() for key, value in objects.items()}
-    return documents | {ROOTS[version]: _consolidate(documents, version)}
+    return documents | {ROOTS[version]: consolidate(documents, version)}
 
 
-def _consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
+def consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
     # zarr's own warns that v3 has not yet specified this, and silencing that is not thread-safe.
     suffixes = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
-    parsed = {key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(suffixes)}
+    parsed = {
+        key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(suffixes)
+    }
     if version == 2:
-        return json.dumps({"metadata": parsed, "zarr_consolidated_format": 1}, indent=2).encode()
+        return json.dumps({"metadata": parsed, "zarrconsolidated_format": 1}, indent=2).encode()
     root = parsed.pop("zarr.json")
     members = {key.removesuffix("/zarr.json"): value for key, value in parsed.items()}
-    root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": members}
+    root["consolidated_metadata"] = {
+        "kind": "inline",
+        "must_understand": False,
+        "metadata": members,
+    }
     return json.dumps(root, indent=2).encode()
 
 
@@ -133,7 +144,11 @@ def _codecs(rule: Rule, version: int) -> Any:
     name, _, blosc_name = str(rule.compressor).partition("-")
     config: dict[str, Any] = {"level": rule.level}
     if name == "blosc":
-        shuffle = rule.shuffle if version == 3 else ("noshuffle", "shuffle", "bitshuffle").index(str(rule.shuffle))
+        shuffle = (
+            rule.shuffle
+            if version == 3
+            else ("noshuffle", "shuffle", "bitshuffle").index(str(rule.shuffle))
+        )
         config = {"cname": blosc_name, "clevel": rule.level, "shuffle": shuffle}
     if version == 2:
         return None if name == "none" else {"id": name, **config}
@@ -163,7 +178,9 @@ def read_group(target: Target) -> tuple[int, dict[str, Any]]:
 def read_array(target: Target, version: int, name: str, layout: Layout, dimension: str) -> Array:
     array = _read_json(target, f"{name}/{'zarr.json' if version == 3 else '.zarray'}")
     if array is None:
-        raise FormatError("variables", name, "no such array; if a build was cut short, run it again")
+        raise FormatError(
+            "variables", name, "no such array; if a build was cut short, run it again"
+        )
     if version == 2:
         array["attributes"] = _read_json(target, f"{name}/.zattrs") or {}
     try:
@@ -196,3 +213,22 @@ def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: 
     layer = attributes.parse_layer(dtype, float(fill) if isinstance(fill, str) else fill, attrs)
     codec = ColumnCodec.from_metadata(name, array, layer.stored_fill)
     return Array(name, layout, layer, codec, key_format)
+
+
+def coordinate_fault(target: Target, name: str, layout: Layout) -> str | None:
+    """What is wrong with the array of ancestors' ids, if anything."""
+    import zarr
+
+    objects = {key: target.get(f"{name}/{key}") or b"" for key in target.listing(name)}
+    buffer = zarr.core.buffer.cpu.Buffer
+    try:
+        ids = zarr.open_array({key: buffer.from_bytes(data) for key, data in objects.items()})[:]
+    except Exception as error:  # each codec has errors of its own
+        return f"it does not decode ({error}); `subzarr relayout` makes a store with a new one"
+    if not np.array_equal(
+        ids, layout.grid.unrank(np.arange(layout.column_count), layout.ancestor_level)
+    ):
+        return (
+            "it does not hold the ancestors' ids; `subzarr relayout` makes a store with a new one"
+        )
+    return None

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from subzarr.errors import InputError
+from subzarr.errors import InputError, describe
 
 Compressor = Literal["blosc-zstd", "blosc-lz4", "zstd", "gzip", "none"]
 
@@ -35,7 +35,9 @@ class Rule(BaseModel):
         if not any(fnmatchcase(np.dtype(code).name, self.dtype) for code in "bBhHiIqQfd"):
             raise ValueError(f"dtype {self.dtype!r} matches no type; try float32, int* or *")
         names = ("ancestor", "subzone", *(f"subzone_ovr{level}" for level in range(20)))
-        if not any(self.matches(None, each) for each in [names[:1], *((names[0], n) for n in names[1:])]):
+        if not any(
+            self.matches(None, each) for each in [names[:1], *((names[0], n) for n in names[1:])]
+        ):
             raise ValueError(f'dimensions {self.dimensions} match no array; try ["ancestor", "*"]')
         return self
 
@@ -112,13 +114,3 @@ def load_profile(profile: str | os.PathLike[str] | Profile) -> Profile:
         raise InputError(f"profile {profile}: {describe(error)}") from None
     except ValueError as error:
         raise InputError(f"profile {profile}: {error}") from None
-
-
-def describe(error: ValidationError) -> str:
-    """Pydantic's complaints on one line, each with its key; entries count from 1."""
-    return "; ".join(
-        " ".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
-        + (": " if problem["loc"] else "")
-        + problem["msg"].removeprefix("Value error, ")
-        for problem in error.errors()
-    )

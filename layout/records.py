@@ -56,7 +56,7 @@ def get_payload(target: Target, digest: str) -> Any:
 
 
 def latest_revision(target: Target) -> Revision | None:
-    names = [name for name in target.sizes(_REVISIONS) if name.endswith(".json")]
+    names = [name for name in target.listing(_REVISIONS) if name.endswith(".json")]
     if not names:
         return None
     key = f"{_REVISIONS}/{max(names)}"
@@ -79,7 +79,9 @@ def revise(
     revision = Revision(previous.number + 1 if previous else 1, recipe, snapshot, origin)
     data = json.dumps(revision._asdict()).encode()
     if target.put_new(f"{_REVISIONS}/{revision.number:08}.json", data) != data:
-        raise InputError(f"another run has just changed the recipe or sources of {target.url}; run again")
+        raise InputError(
+            f"another run has just changed the recipe or sources of {target.url}; run again"
+        )
     return revision
 
 
@@ -90,7 +92,7 @@ class Log:
         self._target, self._folder, self._schema = target, folder, schema
 
     def _keys(self) -> list[str]:
-        names = sorted(self._target.sizes(self._folder))
+        names = sorted(self._target.listing(self._folder))
         return [f"{self._folder}/{name}" for name in names if name.endswith(".parquet")]
 
     def _load(self, key: str) -> pa.Table | None:
@@ -100,7 +102,9 @@ class Log:
             part = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
             return part.read(use_threads=False).select(self._schema.names).cast(self._schema)
         except (OSError, KeyError, pa.ArrowException):
-            raise DamagedError(f"{self._target.url}/{key} is damaged; delete it and build again") from None
+            raise DamagedError(
+                f"{self._target.url}/{key} is damaged; delete it and build again"
+            ) from None
 
     def _read(self) -> tuple[list[str], pa.Table]:
         for _ in range(5):
@@ -115,7 +119,9 @@ class Log:
 
     def append(self, table: pa.Table) -> None:
         sink = io.BytesIO()
-        pq.write_table(table, sink, compression="zstd", write_page_checksum=True, store_schema=False)
+        pq.write_table(
+            table, sink, compression="zstd", write_page_checksum=True, store_schema=False
+        )
         key = f"{self._folder}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
         self._target.put(key, sink.getvalue())
 

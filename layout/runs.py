@@ -38,7 +38,9 @@ class Runs:
     def count_below(self, ranks: Integers) -> Integers:
         """How many of these runs' ranks are below each of `ranks`."""
         run = np.maximum(self.starts.searchsorted(ranks, "right") - 1, 0)
-        return self._before[run] + np.clip(ranks, self.starts[run], self.stops[run]) - self.starts[run]
+        return (
+            self._before[run] + np.clip(ranks, self.starts[run], self.stops[run]) - self.starts[run]
+        )
 
     def part(self, start: int, stop: int) -> "Runs":
         """The same as `ranks()[start:stop]`."""

@@ -13,7 +13,7 @@ from subzarr.layout.chunks import ChunkReader
 from subzarr.layout.hashing import HashTree
 from subzarr.layout.layers import Layer, is_fill
 from subzarr.layout.metadata import Array
-from subzarr.layout.subzones import Column, Layout
+from subzarr.layout.subzones import Column
 from subzarr.layout.targets import Options, Target, Url, concurrently
 from subzarr.layout.view import CellAxis, Selection, select
 
@@ -74,7 +74,9 @@ class Store:
     def stored_columns(self, layer: str | None = None) -> NDArray[np.int64]:
         """The columns that have been written, in one layer or in any."""
         arrays = map(self.array, [layer] if layer else self.layers)
-        return np.array(sorted({c for array in arrays for c in array.stored(self.target)}), np.int64)
+        return np.array(
+            sorted({c for array in arrays for c in array.stored(self.target)}), np.int64
+        )
 
     def write_column(self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]) -> None:
         """Write a column whole: its values, or several layers' by name. One object each."""

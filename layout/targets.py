@@ -13,9 +13,10 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -152,6 +153,18 @@ def concurrently(
         return list(pool.map(function, items))
 
 
+class Listed(NamedTuple):
+    size: int
+    modified: int  # microseconds since 1970; 0 if the storage does not say
+
+
+def _listed(info: Mapping[str, Any]) -> Listed:
+    times = (info.get(key) for key in ("LastModified", "last_modified", "mtime", "created"))
+    when = next((time for time in times if isinstance(time, datetime | float | int)), 0)
+    seconds = when.timestamp() if isinstance(when, datetime) else when
+    return Listed(info.get("size") or 0, int(seconds * 1e6))
+
+
 class Target:
     """The objects under one URL. Keys are relative to it."""
 
@@ -222,27 +235,31 @@ class Target:
         with suppress(FileNotFoundError):
             self._call(self._fs.rm_file, key)
 
-    def sizes(self, folder: str = "") -> dict[str, int]:
-        """The size of each object directly in `folder`, by name; 0 for a folder."""
+    def listing(self, folder: str = "") -> dict[str, Listed]:
+        """What is directly in `folder`, by name."""
         try:
             entries = self._call(self._list, folder)
         except FileNotFoundError:
             return {}
         own = f"{self._root}/{folder}".rstrip("/")
-        return {name.rpartition("/")[2]: size or 0 for name, size in entries if name != own}
+        return {path.rpartition("/")[2]: listed for path, listed in entries if path != own}
 
-    def _list(self, path: str) -> list[tuple[str, int]]:
+    def _list(self, path: str) -> list[tuple[str, Listed]]:
         if not self._local:
-            return [(e["name"].rstrip("/"), e["size"]) for e in self._fs.ls(path, detail=True)]
+            return [
+                (info["name"].rstrip("/"), _listed(info)) for info in self._fs.ls(path, detail=True)
+            ]
         found = []
         for entry in os.scandir(path):
             with suppress(FileNotFoundError):  # a draft can vanish while we list
-                found.append((entry.path, entry.stat().st_size))
+                found.append(
+                    (entry.path, Listed(entry.stat().st_size, entry.stat().st_mtime_ns // 1000))
+                )
         return found
 
     def sweep(self, folder: str) -> None:
         """Remove the drafts that killed writers have left."""
         if not self._fs.async_impl:
-            for name in self.sizes(folder):
+            for name in self.listing(folder):
                 if name.endswith(PARTIAL):
                     self.delete(f"{folder}/{name}".lstrip("/"))

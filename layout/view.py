@@ -36,7 +36,9 @@ class CellAxis:
             raise InputError(f"level {level} is finer than the store's level {finest}")
         self._array = store.arrays.get(metadata.overview_name(name, self.level), self._array)
         self._stored = self._array.layout.level == self.level
-        self.layer = self._array.layer if self._stored else metadata.overview_layer(self._array.layer)
+        self.layer = (
+            self._array.layer if self._stored else metadata.overview_layer(self._array.layer)
+        )
         self.dtype, self.shape = self.layer.dtype, (store.layout.grid.cell_count(self.level),)
         self._layout = store.layout.at(max(self.level, store.layout.ancestor_level))
 
@@ -51,6 +53,12 @@ class CellAxis:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self[:], dtype)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The layer's, for its values as they are read."""
+        fill = {} if self.dtype.kind == "f" else {"_FillValue": self.layer.fill}
+        return {**self.layer.attributes, "regridding_method": self.layer.method, **fill}
 
     @property
     def chunks(self) -> tuple[tuple[int, ...]]:
@@ -79,7 +87,9 @@ class CellAxis:
         if ranks.size and ranks.dtype.kind not in "iu":
             raise IndexError("index with an integer, a slice or an array of integers")
         if ranks.size and not -len(self) <= ranks.min() <= ranks.max() < len(self):
-            raise IndexError(f"out of range for {len(self):,} cells; for ids, use store.read(cells)")
+            raise IndexError(
+                f"out of range for {len(self):,} cells; for ids, use store.read(cells)"
+            )
         flat = ranks.astype(np.int64).ravel()
         flat[flat < 0] += len(self)
         return self._take(flat).reshape(ranks.shape)[()]

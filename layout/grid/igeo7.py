@@ -90,3 +90,8 @@ class IGeo7:
     def cell_area(level: int) -> float:
         """A hexagon's area in square metres; a pentagon has five sixths of it."""
         return 4 * math.pi * AUTHALIC_RADIUS**2 / (10 * 7**level)
+
+    @classmethod
+    def spacing(cls, level: int) -> float:
+        """The usual distance between neighbouring centres, in metres."""
+        return math.sqrt(cls.cell_area(level) * 2 / math.sqrt(3))

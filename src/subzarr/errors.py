@@ -1,6 +1,10 @@
 """Every failure that subzarr expects. Each message gives the cause and the way out."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class SubzarrError(Exception):
@@ -60,3 +64,13 @@ def some(items: Sequence[object], limit: int = 5, separator: str = ", ") -> str:
     """The first few of `items` for a message, with a count of the rest."""
     rest = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
     return separator.join([*map(str, items[:limit]), *rest])
+
+
+def describe(error: "ValidationError") -> str:
+    """Pydantic's complaints on one line, each with its key; entries count from 1."""
+    return "; ".join(
+        " ".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
+        + (": " if problem["loc"] else "")
+        + problem["msg"].removeprefix("Value error, ")
+        for problem in error.errors()
+    )

@@ -10,4 +10,6 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"this needs {error.name}: install subzarr with its `{extra}` extra") from None
+        raise InputError(
+            f"this needs {error.name}: install subzarr with its `{extra}` extra"
+        ) from None

@@ -35,7 +35,11 @@ def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def _digest(folder: Path) -> str:
     # numba misses edits to a callee in another file, so the cache is named for all of them.
-    files = [Path(__file__), *sorted(_PACKAGE.glob("layout/grid/*.py")), *sorted(folder.glob("*.py"))]
+    files = [
+        Path(__file__),
+        *sorted(_PACKAGE.glob("layout/grid/*.py")),
+        *sorted(folder.glob("*.py")),
+    ]
     sources = (file.read_bytes() for file in files)
     return hashlib.sha256(b"".join(text for text in sources if b"kernel" in text)).hexdigest()[:16]
 
@@ -46,7 +50,9 @@ class _CompileNotice(event.Listener):
     def on_start(self, event: event.Event) -> None:
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("subzarr"):
             self.given = True
-            logging.getLogger("subzarr").info("Compiling kernels; later runs will not wait for this.")
+            logging.getLogger("subzarr").info(
+                "Compiling kernels; later runs will not wait for this."
+            )
 
     def on_end(self, event: event.Event) -> None:
         pass

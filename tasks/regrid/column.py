@@ -93,7 +93,9 @@ def _reduce(
                 pixels = visible_pixels(raster, sheets[raster.sheet])
                 if method == "sum":
                     with np.errstate(all="ignore"):  # a row beyond a pole has no area
-                        pixels = pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
+                        pixels = (
+                            pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
+                        )
             for band, reducer in enumerate(reduced):
                 if isinstance(reducer, reducers.Sum) and isinstance(geometry, Areas):
                     reducer.sizes = geometry.sizes

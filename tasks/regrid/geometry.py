@@ -30,7 +30,9 @@ class Areas:
         tolerance = _FOR_TOTALS if conserve else _FOR_VALUES
         self.frame, self._count = frame, len(subtree.ranks)
         self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
-        self._rings = list(outlines.trace(rest, subtree.level, subtree.ranks.start, frame, conserve))
+        self._rings = list(
+            outlines.trace(rest, subtree.level, subtree.ranks.start, frame, conserve)
+        )
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
         """Batches of weights; each is overwritten by the next."""

@@ -97,7 +97,9 @@ def _claim(overlaps: Overlaps, pixels: Pixels, sheet: int, taken: Floats, owners
             if not wanted:
                 continue
             owners[cell] = sheet if owners[cell] in (0, sheet) else _MIXED
-            if owners[cell] == _MIXED and (taken[cell] >= _FULL or taken[cell] + wanted > 2 - _FULL):
+            if owners[cell] == _MIXED and (
+                taken[cell] >= _FULL or taken[cell] + wanted > 2 - _FULL
+            ):
                 share = (1 - taken[cell]) / wanted if taken[cell] < _FULL else 0.0
                 for k in range(width * height):
                     overlaps.weights[start + k * lanes + i] *= share

@@ -178,7 +178,9 @@ def _rings(frame: Frame, cells: Integers, shares: Floats, corners: Floats, area:
     owners = polygons[starts]
     totals = np.bincount(owners, areas)[owners]
     scales = np.divide(shares[owners], totals, out=np.zeros(len(starts)), where=totals != 0)
-    bounds = [extreme.reduceat(axis, starts) for extreme in (np.minimum, np.maximum) for axis in (x, y)]
+    bounds = [
+        extreme.reduceat(axis, starts) for extreme in (np.minimum, np.maximum) for axis in (x, y)
+    ]
     northern = (poles[owners] > 0).astype(np.int64)
     return Rings(
         np.append(starts, len(x)), x, height, cells[owners], northern, scales, np.stack(bounds, 1)

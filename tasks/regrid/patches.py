@@ -28,7 +28,10 @@ MAX_WINDOW = 256  # pixels in the box around a cell; beyond it, scan lines are m
 _RING = np.exp(1j * np.pi / 3 * np.arange(6))
 _SAMPLES = np.concatenate([[0], _RING, 0.55 * _RING * np.exp(1j * np.pi / 6)])
 _TERMS = np.stack(
-    [_SAMPLES.real**p * _SAMPLES.imag**q for p, q in ((0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2))],
+    [
+        _SAMPLES.real**p * _SAMPLES.imag**q
+        for p, q in ((0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2))
+    ],
     axis=1,
 )
 _SOLVE = np.linalg.pinv(_TERMS)
@@ -71,7 +74,9 @@ class Patches(NamedTuple):
 def _offsets(level: int, depth: int, skip: int = 0) -> NDArray[np.complex128]:
     """Centres of a block's subtrees of depth `skip`, in steps of `level`."""
     top = level - depth
-    return lattice.subtree_offsets(top, depth - skip) * lattice.SPACING[top] / lattice.SPACING[level]
+    return (
+        lattice.subtree_offsets(top, depth - skip) * lattice.SPACING[top] / lattice.SPACING[level]
+    )
 
 
 def fit(

@@ -113,7 +113,9 @@ def _find_places(
 
 
 @kernel
-def _add_valid(weights: Pixels, values: Pixels, areas: Pixels, bases: Pixels, excess: Pixels) -> None:
+def _add_valid(
+    weights: Pixels, values: Pixels, areas: Pixels, bases: Pixels, excess: Pixels
+) -> None:
     """Sum each lane's excess over its first valid pixel, which float32 holds well enough."""
     zero = values.dtype.type(0)
     for i in range(len(weights)):

@@ -1,0 +1,79 @@
+"""The Prefect tasks: thin wrappers that name, retry and stop a column's work."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from prefect import State, task
+from prefect.cache_policies import NO_CACHE
+
+from subzarr.errors import TransientError
+from subzarr.layout.index import Row
+from subzarr.tasks.cores import computing
+from subzarr.tasks.work import Work
+
+RETRY_DELAYS = [1.0, 2.0, 4.0, 8.0, 16.0]
+THREADS_PER_WORKER = 3  # the rest of them wait for the network
+
+
+_stopped: set[str] = set()
+
+
+@cache
+def _threads(workers: int) -> tuple[threading.Semaphore, ThreadPoolExecutor]:
+    return threading.Semaphore(workers), ThreadPoolExecutor(THREADS_PER_WORKER * workers)
+
+
+@dataclass(frozen=True)
+class Crew:
+    """How a fan-out's columns run in each process that it reaches."""
+
+    name: str
+    workers: int
+
+    def do(self, work: Work, column: int) -> list[Row]:
+        with computing(_threads(self.workers)[0], lambda: self.name in _stopped):
+            return work(column)
+
+    def try_each(self, work: Work, columns: Sequence[int]) -> list[list[Row] | None]:
+        """One queue serves all batches, so the columns in hand are always neighbours."""
+        futures = [_threads(self.workers)[1].submit(self.do, work, column) for column in columns]
+        return [None if future.exception() else future.result() for future in futures]
+
+    def stop(self) -> None:
+        """Prefect cannot interrupt a running task, so the work watches for this."""
+        _stopped.add(self.name)
+
+
+class Done:
+    """Each column's rows, or None where it failed. Opaque, or Prefect would walk every row."""
+
+    def __init__(self, rows: list[list[Row] | None]) -> None:
+        self.rows = rows
+
+
+def is_transient(_task: Any, _run: Any, state: State) -> bool:
+    return isinstance(state.data, TransientError)
+
+
+@task(
+    name="column",
+    task_run_name="{name}",
+    retries=len(RETRY_DELAYS),
+    retry_delay_seconds=RETRY_DELAYS,
+    retry_jitter_factor=0.3,
+    retry_condition_fn=is_transient,
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def column_task(name: str, crew: Crew, work: Work, columns: Sequence[int]) -> Done:
+    return Done([crew.do(work, columns[0])])
+
+
+@task(name="batch", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+def batch_task(name: str, crew: Crew, work: Work, columns: Sequence[int]) -> Done:
+    """Tries each column once; the flow gives those that fail a task of their own."""
+    return Done(crew.try_each(work, columns))

@@ -1,0 +1,148 @@
+"""Choices that follow from the sources: the level, and each layer's band, name and type."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyproj
+
+from subzarr.errors import InputError
+from subzarr.layout.grid import z7
+from subzarr.layout.grid.igeo7 import IGeo7
+from subzarr.layout.grid.placement import AUTHALIC_RADIUS
+from subzarr.layout.layers import check_name, default_fill
+from subzarr.tasks.regrid.frames import full_turn
+from subzarr.tasks.sources.files import Band, SourceFile
+
+FIT_FLOAT32 = ("float32", "int8", "uint8", "int16", "uint16")
+_PICK_A_PIXEL = ("nearest", "mode", "min", "max")
+_ELEVATION_FILE = re.compile(r"Copernicus_DSM|\.hgt|\.dt[012]$", re.I)
+
+
+class Output(NamedTuple):
+    """A layer, and the band it is made from."""
+
+    name: str
+    band: int
+    dtype: str
+    fill: int | None  # None is NaN
+    units: str | None
+
+    def __str__(self) -> str:
+        fill = "" if self.fill is None else f", fill {self.fill}"
+        return f"{self.name} (band {self.band}, {self.dtype}{fill})"
+
+
+def level_for(files: Sequence[SourceFile]) -> int:
+    """The coarsest level whose cells are no larger than the finest pixels."""
+    pixels = {
+        (file.header.crs, *file.header.transform[:2], *file.header.transform[3:5]) for file in files
+    }
+    area = min(_pixel_area(*pixel) for pixel in pixels)
+    return next((n for n in range(z7.MAX_LEVEL) if IGeo7.cell_area(n) <= area), z7.MAX_LEVEL)
+
+
+def _pixel_area(crs: str, a: float, b: float, d: float, e: float) -> float:
+    if turn := full_turn(crs):
+        # Rows set the size: nearer the poles, products widen their columns to keep it.
+        return (min(math.hypot(a, d), math.hypot(b, e)) * math.tau / turn * AUTHALIC_RADIUS) ** 2
+    return abs(a * e - b * d) * pyproj.CRS(crs).axis_info[0].unit_conversion_factor ** 2
+
+
+def outputs_for(
+    files: Sequence[SourceFile], method: str, bands: str | None, names: str | None
+) -> tuple[Output, ...]:
+    examples = {file.header.bands: file.location.name for file in files}
+    numbers = _band_numbers(files[0], bands)
+    first, picked = files[0].location.name, []
+    for own, name in examples.items():
+        by_number = {band.number: band for band in own}
+        if not by_number.keys() >= set(numbers) or (not bands and len(own) != len(numbers)):
+            raise InputError(
+                f"bands disagree: {name} has bands {list(by_number)}, but {numbers} are wanted, as "
+                f"in {first}; pick shared bands with --bands, or build separate stores"
+            )
+        picked.append([by_number[number] for number in numbers])
+    across_files = list(zip(*picked, strict=True))
+    for versions in across_files:
+        for field in ("name", "units") if len(files[0].header.bands) > 1 else ("units",):
+            said = {getattr(b, field): f for b, f in zip(versions, examples.values(), strict=True)}
+            if len({_spelling(value) for value in said if value}) > 1:
+                raise InputError(
+                    f"bands disagree: band {versions[0].number} has the {field} "
+                    + " but ".join(f"{value!r} in {file}" for value, file in said.items() if value)
+                    + "; make them agree, or build separate stores"
+                )
+    return tuple(
+        Output(name, versions[0].number, *_type_for(versions, method), versions[0].units or None)
+        for name, versions in zip(_names(picked[0], names, first), across_files, strict=True)
+    )
+
+
+def _spelling(word: str) -> str:
+    return re.sub(r"^met(er|re)s?$", "m", word.strip().lower())
+
+
+def _band_numbers(file: SourceFile, wanted: str | None) -> list[int]:
+    bands = file.header.bands
+    if not wanted:
+        return [band.number for band in bands]
+    known = {(b.name or "").lower(): b.number for b in bands if b.name} | {
+        str(b.number): b.number for b in bands
+    }
+    words = [word.strip().lower() for word in wanted.split(",")]
+    if unknown := [word for word in words if word not in known]:
+        raise InputError(
+            f"{file.location.name} has no band {unknown[0]!r}; --bands takes {', '.join(known)}"
+        )
+    return list(dict.fromkeys(known[word] for word in words))
+
+
+def _names(bands: Sequence[Band], given: str | None, file: str) -> list[str]:
+    names = [name.strip() for name in given.split(",")] if given else []
+    if len(names) == len(bands):
+        return names
+    if len(names) > 1:
+        raise InputError(f"--layer gives {len(names)} names for {len(bands)} bands")
+    own = [re.sub(r"[^\w-]+", "_", band.name or "").strip("_-")[:60] for band in bands]
+    if not names and len({name.lower() for name in own if _can_name_a_layer(name)}) == len(bands):
+        return own
+    if len(bands) == 1:
+        return ["elevation" if _ELEVATION_FILE.search(file) else "value"]
+    return [f"{names[0] if names else 'band'}_{band.number}" for band in bands]
+
+
+def _can_name_a_layer(name: str) -> bool:
+    try:
+        return bool(check_name(name))
+    except InputError:
+        return False
+
+
+def _type_for(bands: Sequence[Band], method: str) -> tuple[str, int | None]:
+    """A type and fill for one band of all the files. The fill can never be a valid pixel."""
+    dtype = np.result_type(*(band.dtype for band in bands))
+    if method not in _PICK_A_PIXEL:
+        return "float32", None
+    if dtype.kind == "f" or any((band.scale, band.offset) != (1, 0) for band in bands):
+        return np.result_type(dtype, np.float32).name, None
+    tags, limits = {float(band.nodata or "nan") for band in bands}, np.iinfo(dtype)
+    if len(tags) == 1 and (tag := tags.pop()).is_integer() and limits.min <= tag <= limits.max:
+        return dtype.name, int(tag)
+    # 64-bit pixels beyond 2**53 are refused when read, so the extremes are free.
+    wider = np.dtype(f"{dtype.kind}{min(2 * dtype.itemsize, 8)}")
+    return wider.name, int(default_fill(wider))
+
+
+def kept_if_it_serves(stored: Output, wanted: Output) -> Output:
+    """The stored layer, if it can hold all that today's sources need."""
+    same_type = (stored.dtype, stored.fill) == (wanted.dtype, wanted.fill)
+    fill_is_free = stored.fill is None or (
+        wanted.fill is not None
+        and stored.dtype != wanted.dtype
+        and not np.iinfo(wanted.dtype).min <= stored.fill <= np.iinfo(wanted.dtype).max
+    )
+    serves = same_type or (np.can_cast(wanted.dtype, stored.dtype) and fill_is_free)
+    return stored if serves and stored[:2] == wanted[:2] else wanted

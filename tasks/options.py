@@ -1,0 +1,62 @@
+"""What a user asks of a build. It is a flow parameter, so it holds no secrets."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Method = Literal["mean", "nearest", "bilinear", "mode", "min", "max", "sum"]
+State = Literal[
+    "planned", "current", "empty", "missing", "stale", "damaged", "unrecorded", "unplanned"
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Options(Model):
+    """What is left out comes from the store's recipe, or else suits the sources."""
+
+    level: int | None = Field(None, ge=0, le=20)
+    """The grid level. By default, the coarsest whose cells are no larger than the pixels."""
+    ancestor_level: int | None = Field(None, ge=0, le=20)
+    """The level whose subtrees are the columns. By default, seven above the level."""
+    grid: Literal["wgs84", "sphere"] | None = None
+    """The grid's placement on the Earth; wgs84 by default."""
+    layer: str | None = None
+    """The layer's name; for several bands, a name each with commas between, or one prefix."""
+    bbox: str | None = None
+    """WEST,SOUTH,EAST,NORTH in degrees: only columns that meet this box."""
+    region: str | None = None
+    """A GeoJSON file: only columns that meet its polygons."""
+    mirror: str | None = None
+    """A copy of the Copernicus bucket, to read in its place."""
+    method: Method | None = None
+    """How pixels become a cell's value; mean by default."""
+    min_coverage: float | None = Field(None, ge=0, le=1)
+    """The least part of a cell that valid pixels must cover: 0.5, or 0 for sum, nearest and bilinear."""
+    coverage: bool | None = None
+    """Add a layer with the part of each cell that valid pixels cover."""
+    bands: str | None = None
+    """Band numbers from 1, or names, with commas between. By default, all but alpha."""
+    nodata: float | None = None
+    """A raw pixel value that marks a gap, besides those the files declare."""
+    source_crs: str | None = None
+    """The CRS of files that have none."""
+    profile: str | None = None
+    """default, unsharded, fast, archival, julia, or a TOML file."""
+    precision: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Store whole steps of this size. Lossy: a value moves by up to half a step."""
+    overviews: str | None = None
+    """Coarser levels to store as well, with commas between."""
+
+
+class Execution(Model):
+    """How a run is spread out. None of this changes a stored bit."""
+
+    workers: int | None = Field(None, ge=1, le=1024)
+    """Columns computed at once. By default, one a core."""
+    batch: int | None = Field(None, ge=1, le=10_000)
+    """Columns in one task run. By default one, or more where that would swamp Prefect."""
+    dask: str | None = None
+    """A Dask scheduler's address, or `local`."""

@@ -1,0 +1,189 @@
+"""A build's settings in full. They are stored with the data, so later commands need only its URL."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from subzarr.errors import InputError, some
+from subzarr.layout import regions
+from subzarr.layout.creating import check_schema
+from subzarr.layout.layers import Layer
+from subzarr.layout.profiles import Profile, load_profile
+from subzarr.layout.subzones import Layout
+from subzarr.layout.targets import absolute
+from subzarr.tasks import defaults
+from subzarr.tasks.defaults import Output
+from subzarr.tasks.options import Method, Model, Options
+from subzarr.tasks.sources import listing
+from subzarr.tasks.sources.copernicus import PRESETS
+from subzarr.tasks.sources.files import SourceFile
+from subzarr.tasks.sources.headers import earth_crs
+from subzarr.tasks.sources.reading import Reading
+
+COLUMN_DEPTH = 7
+
+
+class Recipe(Model):
+    sources: tuple[str, ...]
+    level: int
+    ancestor_level: int
+    grid: str
+    method: Method
+    min_coverage: float
+    outputs: tuple[Output, ...]
+    profile: Profile
+    mirror: str | None = None
+    bbox: tuple[float, float, float, float] | None = None
+    region: str | None = None  # as WKT
+    coverage: bool = False
+    nodata: str | None = None  # as text, since JSON has no infinity
+    source_crs: str | None = None
+    precision: float | None = None
+    overviews: tuple[int, ...] = ()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.level, self.ancestor_level, self.grid)
+
+    @property
+    def area(self) -> shapely.Geometry | None:
+        return regions.area_of(self.bbox, self.region and shapely.from_wkt(self.region))
+
+    @cached_property
+    def reading(self) -> Reading:
+        wide = any(output.dtype not in defaults.FIT_FLOAT32 for output in self.outputs)
+        bands, nodata = tuple(output.band for output in self.outputs), self.nodata
+        return Reading(
+            bands, None if nodata is None else float(nodata), "float64" if wide else "float32"
+        )
+
+    def layers(self) -> dict[str, Layer]:
+        presets = [PRESETS[source] for source in self.sources if source in PRESETS]
+        credits = {key: value for preset in presets for key, value in preset.attributes.items()}
+        layers = {}
+        for output in self.outputs:
+            attributes = ({"units": output.units} if output.units else {}) | credits
+            layer = Layer(output.dtype, output.fill, self.method, attributes)
+            layers[output.name] = layer.quantised(self.precision) if self.precision else layer
+        about = {"long_name": "Part of the cell that valid pixels cover", "units": "1"}
+        return layers | {name: Layer("float32", attributes=about) for name in self.coverage_names}
+
+    @property
+    def coverage_names(self) -> list[str]:
+        return [f"{output.name}_coverage" for output in self.outputs if self.coverage]
+
+    def level_note(self) -> str:
+        spacing = self.layout.grid.spacing(self.level)
+        return f"Chose level {self.level} to suit the pixels: cells are {spacing:,.{0 if spacing > 10 else 2}f} m apart."
+
+    def check(self) -> None:
+        names = [output.name for output in self.outputs] + self.coverage_names
+        check_schema(self.layout, names, self.profile, self.overviews)
+
+
+def settings_from(sources: Sequence[str], options: Options) -> dict[str, Any]:
+    """The recipe's fields that the user has given, checked and in their recorded form."""
+    given = options.model_dump(exclude_none=True, exclude={"layer", "bands"})
+    parsers: dict[str, Any] = {
+        "bbox": regions.parse_box,
+        "region": lambda path: shapely.to_wkt(regions.parse_region(path).normalize(), -1),
+        "mirror": absolute,
+        "nodata": repr,
+        "source_crs": earth_crs,
+        "profile": load_profile,
+        "overviews": parse_levels,
+    }
+    settings = {
+        key: parsers[key](value) if key in parsers else value for key, value in given.items()
+    }
+    if sources:
+        settings["sources"] = tuple(_source_name(name) for s in sources for name in _expand(s))
+    return settings
+
+
+def _expand(source: str) -> list[str]:
+    """`@FILE` stands for the sources in that file, one a line."""
+    if not source.startswith("@") or Path(source).exists():
+        return [source]
+    try:
+        lines = Path(source[1:]).read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read the list of sources {source[1:]}: {error}") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _source_name(source: str) -> str:
+    if not source.lower().startswith("copernicus:"):
+        return listing.normalise(source)
+    if source.lower() not in PRESETS:
+        raise InputError(f"no preset {source}; there are {' and '.join(PRESETS)}")
+    return source.lower()
+
+
+def parse_levels(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\s*(\d+\s*(,\s*\d+\s*)*)?", text):
+        raise InputError(f"levels are whole numbers with commas between, not {text!r}")
+    return tuple(sorted({int(level) for level in re.findall(r"\d+", text)}))
+
+
+def resolve(
+    settings: dict[str, Any], options: Options, files: Sequence[SourceFile], old: Recipe | None
+) -> Recipe:
+    """Complete the settings with what suits the sources."""
+    fields = dict(settings)
+    presets = [PRESETS[source] for source in fields["sources"] if source in PRESETS]
+    if fields.get("mirror") and len(presets) != 1:
+        raise InputError(f"--mirror goes with one of the presets {' and '.join(PRESETS)}")
+    if "level" not in fields:
+        fields["level"] = max(p.level for p in presets) if presets else defaults.level_for(files)
+    fields.setdefault("ancestor_level", max(fields["level"] - COLUMN_DEPTH, 0))
+    fields.setdefault("grid", fields.setdefault("profile", Profile()).grid)
+    method = fields.setdefault("method", "mean")
+    fields.setdefault("min_coverage", 0.0 if method in ("sum", "nearest", "bilinear") else 0.5)
+    if old and not files:
+        return Recipe(**fields)
+    bands = options.bands or (old and ",".join(str(output.band) for output in old.outputs))
+    names = options.layer or (old and not options.bands and ",".join(o.name for o in old.outputs))
+    fields["outputs"] = defaults.outputs_for(files, method, bands or None, names or None)
+    if old and len(old.outputs) == len(fields["outputs"]):
+        fields["outputs"] = tuple(map(defaults.kept_if_it_serves, old.outputs, fields["outputs"]))
+    recipe = Recipe(**fields)
+    recipe.check()
+    return recipe
+
+
+def check_extends(old: Recipe, new: Recipe, url: str, prune: bool) -> None:
+    """Refuse a recipe that would change the meaning of what is stored."""
+    differing = [key for key in Recipe.model_fields if getattr(old, key) != getattr(new, key)]
+    kept = set(new.sources) if prune else old.sources
+    later = iter(new.sources)
+    if all(source in later for source in old.sources if source in kept) and set(old.sources) & set(
+        new.sources
+    ):
+        differing = [key for key in differing if key != "sources"]
+    before, after = old.area, new.area
+    if (
+        prune
+        or after is None
+        or after.buffer(1e-9).covers(before or regions.area_of("-180,-90,180,90", None))
+    ):
+        differing = [key for key in differing if key not in ("bbox", "region")]
+    if differing:
+        lines = [
+            f"  {key}: {_show(getattr(old, key))} -> {_show(getattr(new, key))}"
+            for key in differing
+        ]
+        raise InputError(
+            f"{url} was built with another recipe:\n" + "\n".join(lines) + "\n"
+            "A store takes only more sources (named along with the old) or a wider area. "
+            "Use a new store, or `subzarr relayout` to change how it is stored."
+        )
+
+
+def _show(value: object) -> str:
+    text = f"[{some(value, 8)}]" if isinstance(value, tuple) else str(value)
+    return text if len(text) < 900 else text[:900] + "..."

@@ -1,0 +1,103 @@
+"""Opening a raster once to learn where it lies and what its bands are, or why it cannot be used."""
+
+from collections.abc import Iterable
+from functools import cache
+
+import pyproj
+import rasterio
+from pyproj.exceptions import ProjError
+from rasterio.enums import ColorInterp
+
+from subzarr.errors import InputError, some
+from subzarr.tasks.regrid.frames import Transform, full_turn, transformer
+from subzarr.tasks.sources import access
+from subzarr.tasks.sources.files import LONLAT, Band, Header, Location, SourceFile
+from subzarr.tasks.sources.footprints import footprint
+
+_EARTH_RADII = (6.3e6, 6.4e6)
+
+
+def read_header(location: Location, source_crs: str | None) -> SourceFile:
+    with access.open_raster(location) as raster:
+        name = location.name
+        if not raster.count:
+            inside = [
+                f'NETCDF:"{location.url}":{sub.rpartition(":")[2]}' for sub in raster.subdatasets
+            ]
+            inside = inside if raster.driver == "netCDF" else raster.subdatasets
+            raise InputError(
+                f"{name} holds subdatasets; name one as the source: {some(inside, 20)}"
+            )
+        if not raster.crs and not source_crs:
+            raise InputError(f"{name} has no CRS; say what it is with --source-crs")
+        if raster.transform.is_identity or raster.transform.is_degenerate:
+            raise InputError(f"{name} has no geotransform; give it one, as with gdalwarp")
+        if "complex" in raster.dtypes[0]:
+            raise InputError(f"{name} holds complex numbers; convert it to amplitude or phase")
+        try:
+            crs = earth_crs(raster.crs.to_wkt() if raster.crs else source_crs)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        transform: Transform = tuple(raster.transform)[:6]
+        _check_latitudes(name, crs, raster)
+        box = footprint(crs, transform, raster.shape)
+        header = Header(crs, transform, raster.shape, raster.block_shapes[0], _bands(raster), box)
+        members = raster.files[1:] if raster.driver == "VRT" else []
+    return SourceFile(location, header, stamp_members(_member_url(location, m) for m in members))
+
+
+def _member_url(vrt: Location, member: str) -> str:
+    if member.startswith("/vsiriopener"):
+        return f"{vrt.url.partition('://')[0]}://{member.split('/', 2)[2]}"
+    return member
+
+
+def stamp_members(urls: Iterable[str]) -> tuple[tuple[str, str], ...]:
+    return tuple((url, str(access.stamp(url))) for url in urls)
+
+
+def _check_latitudes(name: str, crs: str, raster: rasterio.DatasetReader) -> None:
+    middle = (raster.bounds.top + raster.bounds.bottom) / 2
+    if (turn := full_turn(crs)) and max(abs(middle) * 4, abs(raster.bounds.left) / 4) > turn:
+        raise InputError(
+            f"{name} has the bounds {tuple(raster.bounds)}, which are not the degrees that its CRS says"
+        )
+
+
+def _bands(raster: rasterio.DatasetReader) -> tuple[Band, ...]:
+    nodata = [None if value is None else repr(value) for value in raster.nodatavals]
+    names = list(raster.descriptions)
+    if raster.count == 1 and not names[0]:
+        names = [raster.tags(1).get("NETCDF_VARNAME")]
+    fields = (
+        raster.indexes,
+        raster.dtypes,
+        nodata,
+        raster.scales,
+        raster.offsets,
+        names,
+        raster.units,
+    )
+    bands = [Band(*band) for band in zip(*fields, strict=True)]
+    return tuple(b for b in bands if raster.colorinterp[b.number - 1] != ColorInterp.alpha)
+
+
+@cache
+def earth_crs(text: str) -> str:
+    """A CRS's shortest exact name, if it is a CRS of the Earth."""
+    try:
+        crs = pyproj.CRS(text).to_2d()
+    except ProjError:
+        raise InputError(f"{text!r} is not a CRS; try a code such as EPSG:4326") from None
+    if crs.equals(LONLAT, ignore_axis_order=True):
+        return LONLAT
+    radius = crs.ellipsoid.semi_major_metre if crs.ellipsoid else 0
+    if not _EARTH_RADII[0] < radius < _EARTH_RADII[1] or crs.is_geocentric:
+        raise InputError(f"its CRS, {crs.name}, is not a map of the Earth; leave this file out")
+    code = crs.to_authority(min_confidence=100)
+    name = ":".join(code) if code else crs.to_wkt()
+    try:
+        transformer(name)
+    except ProjError as error:
+        raise InputError(f"its CRS, {crs.name}, cannot be reached from WGS84: {error}") from None
+    return name

@@ -1,0 +1,156 @@
+"""Decoding rasters a piece at a time, each piece once, into a bounded cache."""
+
+import math
+import threading
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.windows import Window
+
+from subzarr.cache import ArrayCache
+from subzarr.errors import SourceError
+from subzarr.tasks.cores import check_stop, waiting
+from subzarr.tasks.regrid.frames import Transform
+from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Pixels
+from subzarr.tasks.sources.access import open_raster
+from subzarr.tasks.sources.files import Header, SourceFile
+from subzarr.tasks.sources.footprints import Box, footprint
+
+CACHE_BYTES = 256 << 20
+_PIECE_VALUES = 2048 * 2048
+
+_cache = ArrayCache(CACHE_BYTES)
+_decoding: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
+_lock = threading.Lock()
+
+
+class Piece(NamedTuple):
+    """A fixed window of a file. Windows never depend on the column, so neither do values."""
+
+    file: SourceFile
+    row: int
+    column: int
+    shape: tuple[int, int]
+
+    @property
+    def transform(self) -> Transform:
+        a, b, c, d, e, f = self.file.header.transform
+        return a, b, c + a * self.column + b * self.row, d, e, f + d * self.column + e * self.row
+
+    @property
+    def box(self) -> Box:
+        header = self.file.header
+        if self.shape == _full_shape(header):
+            return header.box
+        return footprint(header.crs, self.transform, self.shape)
+
+
+class Reading(NamedTuple):
+    """What to take from each file."""
+
+    bands: tuple[int, ...]
+    nodata: float | None
+    dtype: str
+
+
+def _full_shape(header: Header) -> tuple[int, int]:
+    return header.shape[0] + header.extra_rows, header.shape[1]
+
+
+def pieces(file: SourceFile, bands: int) -> Iterator[Piece]:
+    """The file in windows of whole blocks, as far as those are of a useful size."""
+    (height, width), values = _full_shape(file.header), max(_PIECE_VALUES // bands, 1 << 16)
+    if height * width <= values and width <= MAX_WIDTH:
+        yield Piece(file, 0, 0, (height, width))
+        return
+    block_rows, block_columns = file.header.block
+    columns = min(width, MAX_WIDTH)
+    if block_columns < width:
+        columns = min(_whole_blocks(math.isqrt(values), block_columns), columns)
+    rows = _whole_blocks(max(values // columns, 1), block_rows)
+    for row in range(0, height, rows):
+        for column in range(0, width, columns):
+            yield Piece(file, row, column, (min(rows, height - row), min(columns, width - column)))
+
+
+def _whole_blocks(size: int, block: int) -> int:
+    return size if block > 4 * size else max(size // block, 1) * block
+
+
+def read(piece: Piece, reading: Reading) -> Pixels:
+    """Physical values (bands, rows, columns), NaN where not valid. The array is shared."""
+    check_stop()
+    key = piece.file.content, *piece[1:], repr(reading)
+    if (pixels := _cache.get(key)) is not None:
+        return pixels
+    with _lock:
+        turn = _decoding.setdefault(key, threading.Semaphore())
+    if not turn.acquire(blocking=False):
+        with waiting():
+            turn.acquire()
+    try:
+        if (pixels := _cache.get(key)) is None:
+            _cache.put(key, pixels := _decode(piece, reading))
+        return pixels
+    finally:
+        turn.release()
+
+
+def _decode(piece: Piece, reading: Reading) -> Pixels:
+    header, name = piece.file.header, piece.file.location.name
+    top = min(piece.row, header.shape[0] - 1)
+    rows = min(piece.shape[0], header.shape[0] - top)
+    window = Window(piece.column, top, piece.shape[1], rows)
+    with open_raster(piece.file.location) as raster:
+        _check_unchanged(name, header, raster)
+        raw = raster.read(reading.bands, window=window)
+        invalid = _invalid(raster, raw, window, reading)
+    scaling = {band.number: (band.scale, band.offset) for band in header.bands}
+    scales, offsets = np.array([scaling[number] for number in reading.bands]).T[:, :, None, None]
+    if (scales != 1).any() or offsets.any():
+        raw = raw * scales + offsets
+    with np.errstate(over="ignore"):
+        pixels = raw.astype(reading.dtype, copy=False)
+    if raw.itemsize == 8:
+        exact = raw.dtype.kind != "f" and reading.dtype == "float64"
+        lost = (np.abs(pixels) >= 2.0**53 if exact else np.isinf(pixels)) & ~invalid
+        if lost.any():
+            raise SourceError(
+                f"{name} holds {raw[lost][0]}, which is too large; if it marks a gap, give it as --nodata"
+            )
+    if invalid.any():
+        pixels[invalid] = np.nan
+    if rows < piece.shape[0]:
+        pixels = np.pad(pixels, ((0, 0), (0, piece.shape[0] - rows), (0, 0)), "edge")
+    return pixels
+
+
+def _check_unchanged(name: str, header: Header, raster: rasterio.DatasetReader) -> None:
+    a, b, _, d, e, _ = header.transform
+    slack = 1e-3 * math.sqrt(abs(a * e - b * d)) / np.array([*header.shape[::-1], 1] * 2)
+    moved = (np.abs(np.subtract(raster.transform[:6], header.transform)) > slack).any()
+    if raster.shape != header.shape or moved:
+        raise SourceError(
+            f"{name} is not the raster that was planned: it has {raster.shape} pixels at "
+            f"{raster.transform[:6]}, not {header.shape} at {header.transform}"
+        )
+
+
+def _invalid(
+    raster: rasterio.DatasetReader, raw: Pixels, window: Window, reading: Reading
+) -> Pixels:
+    invalid = ~np.isfinite(raw)
+    for plane, values, number in zip(invalid, raw, reading.bands, strict=True):
+        if MaskFlags.all_valid not in raster.mask_flag_enums[number - 1]:
+            plane |= raster.read_masks(number, window=window) == 0
+        # GDAL's mask is one of these only; a file may have several.
+        for nodata in {raster.nodatavals[number - 1], reading.nodata} - {None}:
+            with np.errstate(over="ignore"):
+                plane |= values == nodata
+    if ColorInterp.alpha in raster.colorinterp:
+        invalid |= raster.read(raster.colorinterp.index(ColorInterp.alpha) + 1, window=window) == 0
+    return invalid
