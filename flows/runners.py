@@ -1,0 +1,50 @@
+"""Where task runs execute: on threads here, or on a Dask cluster."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from subzarr.errors import InputError
+from subzarr.extras import require
+from subzarr.tasks.columns import THREADS_PER_WORKER
+from subzarr.tasks.options import Execution
+
+
+class Runner(NamedTuple):
+    tasks: TaskRunner[Any]
+    workers: int  # in each process
+    slots: int  # task runs that can execute at once
+    remote: bool
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def runner_for(execution: Execution) -> Iterator[Runner]:
+    workers = execution.workers or core_count()
+    if not execution.dask:
+        slots = THREADS_PER_WORKER * workers
+        with ThreadPoolTaskRunner[Any](max_workers=slots) as threads:
+            yield Runner(threads, workers, slots, remote=False)
+        return
+    prefect_dask, distributed = require("prefect_dask", "dask"), require("distributed", "dask")
+    with ExitStack() as stack:
+        address = execution.dask
+        if address == "local":
+            cluster = distributed.LocalCluster(
+                n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, silence_logs=logging.CRITICAL,
+            )  # fmt: skip
+            address = stack.enter_context(cluster).scheduler_address
+        tasks = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": 10})
+        try:
+            threads = list(stack.enter_context(tasks).client.nthreads().values()) or [1]
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        yield Runner(tasks, max(threads), max(sum(threads), workers), remote=True)
