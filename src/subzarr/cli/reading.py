@@ -1,0 +1,153 @@
+"""The commands that take values out of a store."""
+
+import csv
+import io
+import sys
+from pathlib import Path
+from typing import get_args
+
+from subzarr.errors import InputError
+from subzarr.extras import require
+from subzarr.tasks.options import State
+
+
+def sample(
+    store: str, points: str | None = None, /, *, at: tuple[str, ...] = (), level: int | None = None
+) -> None:
+    """Print a table of points as CSV, with each one's cell and values.
+
+    Parameters
+    ----------
+    points
+        A CSV file with columns lon and lat, or /dev/stdin.
+    at
+        LON,LAT, in place of a file. It may be repeated.
+    level
+        A coarser level than the store's.
+    """
+    import numpy as np
+
+    from subzarr.layout.grid import z7
+    from subzarr.layout.layers import is_fill
+    from subzarr.layout.store import open as open_store
+    from subzarr.layout.view import CellAxis
+    from subzarr.points import as_text, points_at, read_points
+
+    if bool(points) == bool(at):
+        raise InputError("give either a CSV file of points or --at LON,LAT")
+    opened = open_store(store)
+    axes = [CellAxis(opened, name, level) for name in opened.layers]
+    try:
+        table = read_points(Path(points).read_bytes(), points) if points else points_at(at)
+    except OSError as error:
+        raise InputError(f"{points}: {error.strerror}") from None
+    ranks = opened.layout.grid.rank_at(table.lon, table.lat, axes[0].level)
+    added = [z7.to_text(z7.unrank(ranks, axes[0].level)).tolist()]
+    for axis in axes:
+        values = axis[ranks]
+        # Quantised values would show the noise of their step's multiplication.
+        text = (
+            np.char.mod("%.12g", values)
+            if axis.layer.packing and values.dtype == float
+            else values.astype(str)
+        )
+        added.append(np.where(is_fill(values, axis.layer.fill), "", text).tolist())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*map(as_text, table.header), "cell", *opened.layers])
+    writer.writerows(
+        [*map(as_text, row), *more] for row, *more in zip(table.rows, *added, strict=True)
+    )
+
+
+def export(
+    store: str,
+    out: str,
+    /,
+    *,
+    bbox: str | None = None,
+    region: str | None = None,
+    level: int | None = None,
+    crs: str | None = None,
+    resolution: float | None = None,
+) -> None:
+    """Write a GeoTIFF, GeoParquet, GeoJSON or one-dimensional Zarr.
+
+    Parameters
+    ----------
+    out
+        Its extension picks the format: .tif, .parquet, .geojson or .zarr.
+    bbox
+        WEST,SOUTH,EAST,NORTH in degrees. By default, all that is written.
+    region
+        A GeoJSON file of polygons.
+    level
+        A coarser level than the store's.
+    crs
+        Of a GeoTIFF; EPSG:4326 by default.
+    resolution
+        A GeoTIFF's pixel size, in the units of its CRS. By default, the cells' size.
+    """
+    from subzarr.export import export as export_store
+    from subzarr.layout.store import open as open_store
+
+    what = export_store(
+        open_store(store),
+        out,
+        bbox=bbox,
+        region=region,
+        level=level,
+        crs=crs,
+        resolution=resolution,
+    )
+    print(f"Wrote {what} to {out}.")
+
+
+def plot(
+    store: str,
+    out: Path,
+    /,
+    *,
+    bbox: str | None = None,
+    layer: str | None = None,
+    level: int | None = None,
+    size: int = 1200,
+    status: bool = False,
+) -> None:
+    """Draw a map of a layer, or of the columns' states.
+
+    Parameters
+    ----------
+    out
+        A picture file, such as map.png.
+    bbox
+        WEST,SOUTH,EAST,NORTH in degrees. By default, all that is written.
+    layer
+        By default, the first.
+    level
+        By default, the one that suits the picture.
+    size
+        The map's width in pixels, roughly.
+    status
+        Draw columns by state.
+    """
+    from subzarr.layout.store import open as open_store
+
+    drawing, opened = require("subzarr.plot", "plot"), open_store(store)
+    if status:
+        from subzarr.tasks.status import status as status_of
+
+        states = status_of(opened).states
+        drawing.plot_states(
+            opened,
+            {state: states.columns(state) for state in get_args(State)},
+            out,
+            bbox=bbox,
+            size=size,
+        )
+        print(f"Drew the columns' states in {out}.")
+    else:
+        print(
+            f"Drew level {drawing.plot(opened, out, bbox=bbox, layer=layer, level=level, size=size)} in {out}."
+        )

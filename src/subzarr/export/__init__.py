@@ -1,0 +1,59 @@
+"""A store's cells in other formats, written a part at a time."""
+
+import tempfile
+from pathlib import Path
+
+from subzarr.errors import InputError
+from subzarr.export import geotiff, tables
+from subzarr.layout.regions import Box, Region
+from subzarr.layout.store import Store
+from subzarr.layout.targets import Url, attempt, is_local
+from subzarr.layout.view import CellAxis, chosen_runs
+
+_RASTERS = (".tif", ".tiff")
+_TABLES = {
+    ".parquet": tables.write_parquet,
+    ".geoparquet": tables.write_parquet,
+    ".geojson": tables.write_geojson,
+    ".json": tables.write_geojson,
+    ".zarr": tables.write_zarr,
+}
+
+
+def export(
+    store: Store,
+    out: Url,
+    *,
+    bbox: Box | None = None,
+    region: Region | None = None,
+    level: int | None = None,
+    crs: str | None = None,
+    resolution: float | None = None,
+) -> str:
+    """Write the format that `out`'s extension names, whole or not at all. Says what it wrote."""
+    path = Path(out)
+    kind = path.suffix.lower()
+    if kind not in (*_RASTERS, *_TABLES):
+        raise InputError(
+            f"cannot tell a format from {path.name}; use {', '.join([*_RASTERS, *_TABLES])}"
+        )
+    if kind not in _RASTERS and (crs or resolution is not None):
+        raise InputError(
+            "--crs and --resolution are for GeoTIFF; hexagons are in longitude and latitude"
+        )
+    if not is_local(str(out)) or not path.absolute().parent.is_dir():
+        raise InputError(f"{out} is not in a local folder that exists")
+    if path.is_dir() and any(path.iterdir()):
+        raise InputError(f"{out} is a folder with something in it; export to a new name")
+    with attempt(
+        str(out), lambda: tempfile.TemporaryDirectory(dir=path.parent, prefix=".")
+    ) as folder:
+        draft = Path(folder, path.name)
+        if kind in _RASTERS:
+            what = geotiff.write(store, draft, bbox, region, level, crs, resolution)
+        else:
+            axes = [CellAxis(store, name, level) for name in store.layers]
+            runs = chosen_runs(store, bbox, region, axes[0].level)
+            what = f"{_TABLES[kind](draft, axes, runs):,} cells of level {axes[0].level}"
+        draft.replace(path)
+    return what
