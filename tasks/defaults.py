@@ -36,12 +36,12 @@ class Output(NamedTuple):
 
 
 def level_for(files: Sequence[SourceFile]) -> int:
-    """The coarsest level whose cells are no larger than the finest pixels."""
+    """The coarsest level whose cells are not much larger than the finest pixels."""
     pixels = {
         (file.header.crs, *file.header.transform[:2], *file.header.transform[3:5]) for file in files
     }
     area = min(_pixel_area(*pixel) for pixel in pixels)
-    return next((n for n in range(z7.MAX_LEVEL) if IGeo7.cell_area(n) <= area), z7.MAX_LEVEL)
+    return next((n for n in range(z7.MAX_LEVEL) if IGeo7.cell_area(n) <= 1.1 * area), z7.MAX_LEVEL)
 
 
 def _pixel_area(crs: str, a: float, b: float, d: float, e: float) -> float:

@@ -18,7 +18,7 @@ class Options(Model):
     """What is left out comes from the store's recipe, or else suits the sources."""
 
     level: int | None = Field(None, ge=0, le=20)
-    """The grid level. By default, the coarsest whose cells are no larger than the pixels."""
+    """The grid level. By default, the coarsest whose cells are as small as the pixels."""
     ancestor_level: int | None = Field(None, ge=0, le=20)
     """The level whose subtrees are the columns. By default, seven above the level."""
     grid: Literal["wgs84", "sphere"] | None = None

@@ -38,7 +38,8 @@ def _meets(cap: Cap, box: Floats) -> bool:
     lon, lat, lon_reach, lat_reach = cap
     if lat + lat_reach < box[1] or lat - lat_reach > box[3]:
         return False
-    return (lon + lon_reach - box[0]) % 360 <= box[2] - box[0] + 2 * lon_reach
+    past_west = lon + lon_reach - box[0]
+    return past_west - 360 * math.floor(past_west / 360) <= box[2] - box[0] + 2 * lon_reach
 
 
 @kernel

@@ -1,8 +1,8 @@
 """Rasters to the values of one subtree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from subzarr.layout.grid import cover, z7
 from subzarr.layout.grid.placement import Floats, Placement
 from subzarr.tasks.regrid import reducers
-from subzarr.tasks.regrid.frames import Frame, Transform, frame_of
+from subzarr.tasks.regrid.frames import Frame, frame_of, plane_bounds
 from subzarr.tasks.regrid.geometry import Areas, Centres
-from subzarr.tasks.regrid.mosaic import Claims, Raster, repeats, visible_pixels
+from subzarr.tasks.regrid.mosaic import Claims, Raster, Sheet, repeats, visible_pixels
 from subzarr.tasks.regrid.patches import PATCH_DEPTH, Subtree
 from subzarr.tasks.regrid.reducers import Reducer
 
@@ -80,17 +80,20 @@ def _reduce(
     count = len(span.ranks)
     placed = _latest_first(placement, span, rasters)
     geometry_for = _geometries(span, placed, method)
-    sheets: dict[Hashable, list[Raster]] = {raster.sheet: [] for _, raster in placed}
-    numbers = {sheet: number for number, sheet in enumerate(sheets, 1)}
+    numbers: dict[Sheet, int] = {}
+    sheets = np.array([numbers.setdefault(raster.sheet, len(numbers) + 1) for _, raster in placed])
+    bounds = np.array([plane_bounds(raster.transform, raster.shape) for _, raster in placed])
     reduced = [_REDUCERS[method](count) for _ in range(bands)]
-    claims = [Claims(count) for _ in range(bands) if len(sheets) > 1]
-    for frame, raster in placed:
-        geometry, pixels = geometry_for(frame, raster.pixel), None
+    claims = [Claims(count) for _ in range(bands) if len(numbers) > 1]
+    for i, (frame, raster) in enumerate(placed):
+        geometry, pixels = geometry_for(frame, raster.sheet), None
         for overlaps in geometry.overlaps(raster.transform, raster.shape):
             if not len(overlaps.strips):
                 continue
             if pixels is None:
-                pixels = visible_pixels(raster, sheets[raster.sheet])
+                meets = (bounds[:i, :2] < bounds[i, 2:]) & (bounds[:i, 2:] > bounds[i, :2])
+                later = np.flatnonzero(meets.all(axis=1) & (sheets[:i] == sheets[i]))
+                pixels = visible_pixels(raster, [placed[k][1] for k in later])
                 if method == "sum":
                     with np.errstate(all="ignore"):  # a row beyond a pole has no area
                         pixels = (
@@ -103,7 +106,6 @@ def _reduce(
                 if claims:
                     left = claims[band].remainder(overlaps, pixels[band], numbers[raster.sheet])
                 reducer.add(left, pixels[band])
-        sheets[raster.sheet].append(raster)
     return reduced
 
 
@@ -124,16 +126,17 @@ def _latest_first(
 
 def _geometries(
     span: Subtree, placed: list[tuple[Frame, Raster]], method: str
-) -> Callable[[Frame, Transform], Areas | Centres]:
-    """Geometry is made once for all the rasters of one plane and pixel size."""
+) -> Callable[[Frame, Sheet], Areas | Centres]:
+    """Geometry is made once for all the rasters of a sheet."""
     boxes = defaultdict(list)
     for frame, raster in placed:
-        boxes[frame, raster.pixel].append(raster.box)
+        boxes[frame, raster.sheet].append(raster.box)
+    if method in _AT_CENTRES:
+        centres = cache(lambda frame: Centres(span, frame, blend=method == "bilinear"))
+        return lambda frame, _: centres(frame)
 
-    @cache
-    def geometry_for(frame: Frame, pixel: Transform) -> Areas | Centres:
-        if method in _AT_CENTRES:
-            return Centres(span, frame, blend=method == "bilinear")
-        return Areas(span, frame, pixel, np.array(boxes[frame, pixel]), conserve=method == "sum")
+    @lru_cache(8)
+    def areas(frame: Frame, sheet: Sheet) -> Areas:
+        return Areas(span, frame, sheet.transform, np.array(boxes[frame, sheet]), method == "sum")
 
-    return geometry_for
+    return areas

@@ -21,7 +21,7 @@ _FOR_TOTALS = Tolerance(misfit=1e-6, bend=1e-4)  # neighbouring patches must mee
 class Areas:
     """Weighs each pixel by the share of a cell's area that it covers.
 
-    Only cells near `boxes` are placed. `transform` gives the size of the pixels to come.
+    Only cells near `boxes` are placed. `transform` is the pixel grid of the rasters to come.
     """
 
     def __init__(
@@ -30,9 +30,8 @@ class Areas:
         tolerance = _FOR_TOTALS if conserve else _FOR_VALUES
         self.frame, self._count = frame, len(subtree.ranks)
         self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
-        self._rings = list(
-            outlines.trace(rest, subtree.level, subtree.ranks.start, frame, conserve)
-        )
+        rings = outlines.trace(rest, subtree, frame, None if conserve else invert(transform))
+        self._rings = list(rings)
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
         """Batches of weights; each is overwritten by the next."""
@@ -65,30 +64,42 @@ class Areas:
 class Centres:
     """Weighs the pixel under each cell's centre, or with `blend` the four around it."""
 
-    _AT_ONCE = 1 << 16
+    _BLOCK = 343
+    _BLOCKS_AT_ONCE = 128
 
     def __init__(self, subtree: Subtree, frame: Frame, blend: bool) -> None:
-        ranks = subtree.ranks
+        ranks, self._size = subtree.ranks, 2 if blend else 1
         cells = z7.unrank(np.arange(ranks.start, ranks.stop), subtree.level)
-        self._x, self._y = frame.place(lattice.centres(cells))
-        self._size = 2 if blend else 1
+        points = np.array(frame.place(lattice.centres(cells)))
+        padding = (0, 0), (0, -len(cells) % self._BLOCK)
+        self._points = np.pad(points, padding, constant_values=np.nan).reshape(2, -1, self._BLOCK)
+        self._least, self._most = (
+            np.fmin.reduce(self._points, 2).T,
+            np.fmax.reduce(self._points, 2).T,
+        )
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
-        size = self._size
-        # The nudge puts a centre on a tile border into the same pixel, seen from either tile.
-        x, y = np.array(apply(invert(transform), self._x, self._y)) + (1e-9 - (size - 1) / 2)
-        inside = np.flatnonzero((x >= 1 - size) & (x < shape[1]) & (y >= 1 - size) & (y < shape[0]))
-        for start in range(0, len(inside), self._AT_ONCE):
-            cells = inside[start : start + self._AT_ONCE]
-            (columns, right), (rows, down) = np.divmod(x[cells], 1), np.divmod(y[cells], 1)
-            weights = np.ones(len(cells))
+        size, bounds = self._size, plane_bounds(transform, shape)
+        margin = sum(map(abs, transform[:2] + transform[3:5]))
+        near = (self._least <= bounds[2:] + margin) & (self._most >= bounds[:2] - margin)
+        blocks = np.flatnonzero(near.all(axis=1))
+        for start in range(0, len(blocks), self._BLOCKS_AT_ONCE):
+            some = blocks[start : start + self._BLOCKS_AT_ONCE]
+            at = np.array(apply(invert(transform), *self._points[:, some].reshape(2, -1)))
+            # The nudge puts a centre on a tile border into the same pixel, seen from either tile.
+            at += 1e-9 - (size - 1) / 2
+            inside = np.flatnonzero(
+                (at >= 1 - size).all(0) & (at[0] < shape[1]) & (at[1] < shape[0])
+            )
+            if not len(inside):
+                continue
+            whole = np.floor(at := at.take(inside, 1))
+            weights = np.ones(len(inside), np.float32)
             if size == 2:
+                right, down = (at - whole).astype(np.float32)
                 weights = np.array([1 - down, down])[:, None] * np.array([1 - right, right])
                 weights[weights < 1e-8] = 0  # the nudge alone must not bring in a pixel
-            yield Overlaps(
-                np.array([[0, len(cells), size, size, 0]]),
-                cells.astype(np.int32),
-                columns.astype(np.int32),
-                rows.astype(np.int32),
-                weights.astype(np.float32).ravel(),
-            )
+            cells = np.add.outer(some * self._BLOCK, np.arange(self._BLOCK)).ravel()[inside]
+            strips = np.array([[0, len(inside), size, size, 0]])
+            columns, rows = whole.astype(np.int32, order="C")
+            yield Overlaps(strips, cells.astype(np.int32), columns, rows, weights.ravel())

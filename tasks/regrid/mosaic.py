@@ -5,9 +5,10 @@ Between sheets, an earlier raster gets only the share of a cell that later ones 
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,15 +33,17 @@ class Raster:
     read: Callable[[], Pixels]  # (bands, rows, columns), NaN where not valid
 
     @cached_property
-    def pixel(self) -> Transform:
-        """The pixel's size and slant, equal for rasters that differ only by rounding."""
+    def sheet(self) -> "Sheet":
         a, b, _, d, e, _ = (float(f"{term:.10g}") for term in self.transform)
-        return a, b, 0.0, d, e, 0.0
+        column, row = (round(term * 1e4) % 10**4 / 1e4 for term in invert(self.transform)[2::3])
+        return Sheet(self.crs, (a, b, -a * column - b * row, d, e, -d * column - e * row))
 
-    @cached_property
-    def sheet(self) -> Hashable:
-        _, _, column, _, _, row = invert(self.transform)
-        return self.crs, self.pixel, round(column * 1e4) % 10**4, round(row * 1e4) % 10**4
+
+class Sheet(NamedTuple):
+    """A pixel grid, equal for rasters whose grids differ only by rounding."""
+
+    crs: str
+    transform: Transform
 
 
 def repeats(raster: Raster, frame: Frame, west: float, east: float) -> Iterator[Raster]:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from subzarr.layout.grid import lattice, z7
 from subzarr.layout.grid.placement import Floats
-from subzarr.tasks.regrid.frames import Frame
+from subzarr.tasks.regrid.frames import Frame, Transform, apply
+from subzarr.tasks.regrid.patches import Subtree
 
 Integers = NDArray[np.int64]
 
@@ -36,18 +37,22 @@ class Rings(NamedTuple):
     bounds: Floats  # least x, least y, greatest x, greatest y
 
 
-def trace(ranks: Integers, level: int, first: int, frame: Frame, whole: bool) -> Iterator[Rings]:
-    """Rings for the cells of `ranks`, counted from `first`.
+def trace(
+    ranks: Integers, subtree: Subtree, frame: Frame, to_pixels: Transform | None
+) -> Iterator[Rings]:
+    """Rings for some cells of a subtree.
 
-    Unless they are wanted `whole`, cells over which the plane's scale changes come as triangles.
+    A cell over which the plane's scale changes comes as triangles, if it lies in several of the
+    pixels of `to_pixels`. Without that, every cell is whole.
     """
+    area = 4 * math.pi / z7.cell_count(subtree.level)
     for start in range(0, len(ranks), _CELLS_AT_ONCE):
         some = ranks[start : start + _CELLS_AT_ONCE]
-        hexagons = some - first, np.ones(len(some)), lattice.corners(z7.unrank(some, level))
-        even = whole or frame.period
-        for cells, shares, corners in [hexagons] if even else _split_until_even(frame, *hexagons):
-            if len(cells):
-                yield _rings(frame, cells, shares, corners, 4 * math.pi / z7.cell_count(level))
+        corners = lattice.corners(z7.unrank(some, subtree.level))
+        polygons = [(some - subtree.ranks.start, np.ones(len(some)), corners)]
+        if to_pixels and not frame.period:
+            polygons = list(_split_until_even(frame, to_pixels, *polygons[0]))
+        yield from (_rings(frame, *group, area) for group in polygons if len(group[0]))
 
 
 def _unit(vectors: Floats) -> Floats:
@@ -64,20 +69,22 @@ def _solid_angle(a: Floats, b: Floats, c: Floats) -> Floats:
 
 
 def _split_until_even(
-    frame: Frame, cells: Integers, shares: Floats, corners: Floats
+    frame: Frame, to_pixels: Transform, cells: Integers, shares: Floats, corners: Floats
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
     """Polygons small enough that area in the plane is in proportion to area on the ground."""
     for splits_left in range(_QUARTERINGS + 1, -1, -1):
         centre, following = _unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, 1)
         x, y = frame.place(np.concatenate([centre, corners], 1))
-        seen = np.isfinite(x)
+        seen, pixels = np.isfinite(x), np.floor(apply(to_pixels, x, y))
+        in_one_pixel = (pixels == pixels[..., :1]).all(axis=(0, 2))
         x, y = x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1]
         ground = _solid_angle(centre, corners, following)
         with np.errstate(invalid="ignore", divide="ignore"):
             scale = (x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)) / ground  # NaN at a repeat
             scale = np.where((corners == following).all(-1), scale[:, :1], scale)
             change = np.ptp(scale, axis=1) / np.abs(scale.mean(1)) + ground.sum(1)
-        done = change * np.sqrt(shares) <= _UNEVEN if splits_left else seen.all(1)
+        even = (change * np.sqrt(shares) <= _UNEVEN) | (in_one_pixel & (change < 0.1))
+        done = even if splits_left else seen.all(1)
         yield cells[done], shares[done], corners[done]
         split = ~done & (seen.any(1) | (ground.sum(1) > _LONG**2))
         if not split.any():

@@ -91,8 +91,9 @@ def fit(
         inside = subtree.at(level)
         ranks = ranks[(ranks >= inside.start) & (ranks < inside.stop)]
         blocks = z7.signed(z7.unrank(ranks, level))
-        near = cover.near(frame.placement, blocks, level, boxes)
-        ranks, blocks, depth = ranks[near], blocks[near], leaves - level
+        if (depth := leaves - level) > 1 or level == top:  # smaller blocks cost less than the test
+            near = cover.near(frame.placement, blocks, level, boxes)
+            ranks, blocks = ranks[near], blocks[near]
         if not depth or not len(ranks):
             break
         radius = lattice.REACH * 7 ** (depth / 2) / math.cos(math.pi / 6)

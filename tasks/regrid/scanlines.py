@@ -35,13 +35,15 @@ def weigh(
     """
     a, b, c, d, e, f = to_levels
     changes, count = np.empty((MAX_WIDTH + 1) * _ROWS), 0
-    x, y = np.empty((2, np.diff(rings.starts).max()))
+    x, y = np.empty(64), np.empty(64)
     for ring in range(resume[0], len(rings.cells)):
         if rings.bounds[ring, 0] >= bounds[2] or rings.bounds[ring, 2] <= bounds[0]:
             continue
         if rings.bounds[ring, 1] >= bounds[3] or rings.bounds[ring, 3] <= bounds[1]:
             continue
         size = rings.starts[ring + 1] - rings.starts[ring]
+        if size > len(x):
+            x, y = np.empty(size), np.empty(size)
         least_x, least_y, most_x, most_y = math.inf, math.inf, -math.inf, -math.inf
         for k in range(size):
             at = rings.starts[ring] + k

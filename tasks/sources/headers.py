@@ -9,7 +9,8 @@ from pyproj.exceptions import ProjError
 from rasterio.enums import ColorInterp
 
 from subzarr.errors import InputError, some
-from subzarr.tasks.regrid.frames import Transform, full_turn, transformer
+from subzarr.layout.grid.placement import Floats
+from subzarr.tasks.regrid.frames import Transform, full_turn, plane_bounds, transformer
 from subzarr.tasks.sources import access
 from subzarr.tasks.sources.files import LONLAT, Band, Header, Location, SourceFile
 from subzarr.tasks.sources.footprints import footprint
@@ -39,7 +40,7 @@ def read_header(location: Location, source_crs: str | None) -> SourceFile:
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         transform: Transform = tuple(raster.transform)[:6]
-        _check_latitudes(name, crs, raster)
+        _check_degrees(name, crs, plane_bounds(transform, raster.shape))
         box = footprint(crs, transform, raster.shape)
         header = Header(crs, transform, raster.shape, raster.block_shapes[0], _bands(raster), box)
         members = raster.files[1:] if raster.driver == "VRT" else []
@@ -56,11 +57,11 @@ def stamp_members(urls: Iterable[str]) -> tuple[tuple[str, str], ...]:
     return tuple((url, str(access.stamp(url))) for url in urls)
 
 
-def _check_latitudes(name: str, crs: str, raster: rasterio.DatasetReader) -> None:
-    middle = (raster.bounds.top + raster.bounds.bottom) / 2
-    if (turn := full_turn(crs)) and max(abs(middle) * 4, abs(raster.bounds.left) / 4) > turn:
+def _check_degrees(name: str, crs: str, bounds: Floats) -> None:
+    west, south, _, north = bounds
+    if (turn := full_turn(crs)) and max(abs(south + north) * 2, abs(west) / 4) > turn:
         raise InputError(
-            f"{name} has the bounds {tuple(raster.bounds)}, which are not the degrees that its CRS says"
+            f"{name} has the bounds {bounds.tolist()}, which are not the degrees that its CRS says"
         )
 
 

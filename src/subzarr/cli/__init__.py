@@ -7,9 +7,10 @@ import sys
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, Parameter
+from pydantic import ValidationError
 
 from subzarr.cli import inspecting, reading, rehearsing, running
-from subzarr.errors import SubzarrError
+from subzarr.errors import SubzarrError, describe
 
 app = App(
     name="subzarr",
@@ -41,7 +42,10 @@ def run(arguments: list[str]) -> int:
     try:
         return app(_attach_negative_values(arguments), exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
-        print(f"subzarr: {error}\nSee `subzarr --help`.", file=sys.stderr)
+        problem = str(error)
+        if isinstance(cause := error.__cause__, ValidationError):
+            problem = f"--{describe(cause).replace('_', '-')}"
+        print(f"subzarr: {problem}\nSee `subzarr --help`.", file=sys.stderr)
         return 2
     except SubzarrError as error:
         print(f"subzarr: {error}", file=sys.stderr)

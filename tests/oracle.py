@@ -1,0 +1,234 @@
+"""What cells should hold, by another road: DGGAL's corners and GEOS's clipping.
+
+Nothing here comes from subzarr. Cell and pixels are laid in an equal-area plane about the cell.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import dggal
+import numpy as np
+import pyproj
+import rasterio
+import shapely
+import zarr
+
+dggal.pydggal_setup(dggal.Application(appGlobals=vars(dggal)))
+GRID = dggal.ISEA7H_Z7()
+WGS84 = pyproj.Geod(ellps="WGS84")
+
+
+def cell_at(lon, lat, level):
+    return str(GRID.getZoneTextID(GRID.getZoneFromWGS84Centroid(level, dggal.GeoPoint(lat, lon))))
+
+
+def centre(cell):
+    point = GRID.getZoneWGS84Centroid(GRID.getZoneFromTextID(cell))
+    return float(point.lon), float(point.lat)
+
+
+def corners(cell):
+    points = GRID.getZoneWGS84Vertices(GRID.getZoneFromTextID(cell))
+    return np.array([(float(point.lon), float(point.lat)) for point in points])
+
+
+def children(cell):
+    lacking = "" if int(cell[2:] or 0) else "2" if int(cell[:2]) < 6 else "5"
+    return [cell + digit for digit in "0123456" if digit != lacking]
+
+
+def descendants(cell, depth):
+    return (
+        [cell]
+        if not depth
+        else [d for child in children(cell) for d in descendants(child, depth - 1)]
+    )
+
+
+def _count(cell, level):
+    depth = level + 2 - len(cell)
+    return 7**depth if int(cell[2:] or 0) else 1 + 5 * sum(7**k for k in range(depth))
+
+
+def _before(cell, top, level):
+    """How many cells of `level` come before `cell`'s subtree, under its ancestor `top` long."""
+    siblings = (
+        c for end in range(top, len(cell)) for c in children(cell[:end]) if c < cell[: end + 1]
+    )
+    return sum(_count(sibling, level) for sibling in siblings)
+
+
+def address(cell, ancestor_level):
+    top = cell[: 2 + ancestor_level]
+    column = int(top[:2]) * _count("00", ancestor_level) + _before(top, 2, ancestor_level)
+    return column, _before(cell, len(top), len(cell) - 2)
+
+
+def cells_near(lon, lat, level, count, spacings=4, seed=0):
+    """The cell at a point, and others within a few spacings of it."""
+    rng = np.random.default_rng(seed)
+    reach = spacings * 7.7e6 / 7 ** (level / 2) * np.append(0, rng.random(count))
+    lons, lats, _ = WGS84.fwd(reach * 0 + lon, reach * 0 + lat, rng.random(count + 1) * 360, reach)
+    return sorted({cell_at(x, y, level) for x, y in zip(lons, lats, strict=True)})
+
+
+class Stored:
+    """A layer read with plain zarr; NaN for fill."""
+
+    def __init__(self, url, layer=None):
+        group = zarr.open_group(url, mode="r")
+        declared = group.attrs["dggs"]["subzone_layout"]
+        self.level = group.attrs["dggs"]["refinement_level"]
+        self.ancestor_level = declared["ancestor_level"]
+        self.array = group[layer or declared["variables"][0]]
+        self._column = cache(self.array.__getitem__)
+
+    def __getitem__(self, cell):
+        column, row = address(cell, self.ancestor_level)
+        value = self._column(column)[row]
+        return np.nan if value == self.array.fill_value else float(value)
+
+
+class Source:
+    def __init__(self, path, band=1, crs=None):
+        with rasterio.open(path) as raster:
+            values = raster.read(band, masked=True).astype(float).filled(np.nan)
+            self.values = values * raster.scales[band - 1] + raster.offsets[band - 1]
+            self.matrix = np.array(raster.transform).reshape(3, 3)
+            self.crs = pyproj.CRS(crs or raster.crs.to_wkt())
+        self._to_lonlat = pyproj.Transformer.from_crs(self.crs, 4326, always_xy=True)
+
+    def lonlat(self, column, row):
+        x, y, _ = np.tensordot(self.matrix, np.broadcast_arrays(column, row, 1.0), 1)
+        return self._to_lonlat.transform(x, np.clip(y, -90, 90) if self.crs.is_geographic else y)
+
+    def pixel(self, lon, lat):
+        """Fractional columns and rows, with longitudes taken about the raster's middle."""
+        x, y = map(np.asarray, self._to_lonlat.transform(lon, lat, direction="INVERSE"))
+        if self.crs.is_geographic:
+            middle = self.matrix[0] @ (*np.array(self.values.shape[::-1]) / 2, 1)
+            x = (x - middle + 180) % 360 + middle - 180
+        return np.tensordot(np.linalg.inv(self.matrix), np.broadcast_arrays(x, y, 1.0), 1)[:2]
+
+    def candidates(self, lon, lat):
+        """The valid pixels that may touch a closed outline."""
+        (height, width), (columns, rows) = self.values.shape, self.pixel(lon, lat)
+        if not np.isfinite(columns).all():
+            return np.empty((2, 0), int)
+        if self.crs.is_geographic and np.abs(lat).max() > 90 - 3 * np.ptp(lat):
+            wanted, rows = np.arange(width), np.append(rows, self.pixel(0, 90 * np.sign(lat[0]))[1])
+        elif np.abs(np.diff(columns)).max() > width / 2:  # it may cross the raster's seam
+            wanted = np.arange(width)
+        else:
+            wanted = np.arange(max(int(columns.min()) - 2, 0), min(int(columns.max()) + 3, width))
+        rows = np.arange(max(int(rows.min()) - 1, 0), min(int(rows.max()) + 2, height))
+        pairs = np.array(np.meshgrid(rows, wanted)).reshape(2, -1)
+        return pairs[:, np.isfinite(self.values[tuple(pairs)])]
+
+    def interpolate(self, lon, lat):
+        """The nearest pixel and the bilinear blend at a point."""
+        column, row = self.pixel(lon, lat)
+        rows, columns = np.indices(self.values.shape) + 0.5
+        weights = np.maximum(1 - abs(rows - row), 0) * np.maximum(1 - abs(columns - column), 0)
+        if not (0 <= row < self.values.shape[0] and 0 <= column < self.values.shape[1]):
+            return np.nan, np.nan
+        nearest, weights = self.values[int(row), int(column)], weights * np.isfinite(self.values)
+        return nearest, nearest if np.isnan(nearest) else np.nansum(
+            weights * self.values
+        ) / weights.sum()
+
+
+@dataclass
+class Overlap:
+    values: np.ndarray  # of the pixels that touch the cell, or all but touch it
+    areas: np.ndarray  # as fractions of the cell
+    shares: np.ndarray  # as fractions of each pixel
+
+    @property
+    def coverage(self):
+        return self.areas.sum()
+
+    @property
+    def mean(self):
+        return self.areas @ self.values / self.coverage if self.coverage >= 0.5 else np.nan
+
+    @property
+    def allowed(self):
+        """The error that a mean may have: 0.1% of the spread, and float32's rounding."""
+        return (
+            1e-3 * np.ptp(self.values) + 2e-7 * np.abs(self.values).max() if len(self.values) else 0
+        )
+
+
+def overlap(cell, sources, steps=8):
+    lon, lat = centre(cell)
+    # PROJ's own polar aspect loses digits within metres of the pole, so the plane is made here.
+    outline = np.concatenate([
+        WGS84.npts(*a, *b, steps * 2, initial_idx=0) for a, b in zip(corners(cell), np.roll(corners(cell), -1, 0), strict=True)
+    ])  # fmt: skip
+
+    def flat(lons, lats):
+        bearing, _, distance = WGS84.inv(
+            np.full_like(lons, lon), np.full_like(lats, lat), lons, lats
+        )
+        radius = 2 * 6371007 * np.sin(distance / 2 / 6371007)
+        return np.stack(
+            [radius * np.sin(np.radians(bearing)), radius * np.cos(np.radians(bearing))], -1
+        )
+
+    whole = left = shapely.Polygon(flat(*outline.T.copy()))
+    found = [np.empty((3, 0))]
+    along = np.arange(steps) / steps
+    ring = np.concatenate(
+        [
+            (along, 0 * along),
+            (1 + 0 * along, along),
+            (1 - along, 1 + 0 * along),
+            (0 * along, 1 - along),
+        ],
+        1,
+    )
+    for source in reversed(sources):
+        rows, columns = source.candidates(*outline.T)
+        if not len(rows):
+            continue
+        points = flat(*source.lonlat(columns[:, None] + ring[0], rows[:, None] + ring[1]))
+        seen = np.isfinite(points).all(axis=(1, 2))
+        pixels = shapely.make_valid(shapely.polygons(points[seen]))
+        near = shapely.dwithin(pixels, left, whole.length * 1e-4)
+        pixels, values = pixels[near], source.values[rows, columns][seen][near]
+        areas = shapely.area(shapely.intersection(pixels, left))
+        found.append([values, areas / whole.area, areas / shapely.area(pixels)])
+        if len(sources) > 1:
+            left = left.difference(shapely.union_all(pixels))
+    return Overlap(*np.concatenate(found, axis=1))
+
+
+def assert_means(url, paths, cells, layer=None, band=1, crs=None, steps=8):
+    """Gives the worst error, as a share of what is allowed."""
+    stored, sources = Stored(url, layer), [Source(path, band, crs) for path in paths]
+    worst, filled = 0.0, 0
+    for cell in cells:
+        exact = overlap(cell, sources, steps)
+        if abs(exact.coverage - 0.5) < 2e-3:
+            continue
+        assert np.isnan(stored[cell]) == np.isnan(exact.mean), f"{cell}: {exact.coverage} covered"
+        if not np.isnan(exact.mean):
+            error, filled = abs(stored[cell] - exact.mean), filled + 1
+            assert error <= exact.allowed, f"{cell}: {stored[cell]} is not {exact.mean}"
+            worst = max(worst, error / (exact.allowed or 1))
+    assert filled, "no sampled cell has data"
+    return worst
+
+
+def cells_over(path, level, count, crs=None, seed=0):
+    """Cells anywhere on a raster, and as many along its edges."""
+    source, rng = Source(path, crs=crs), np.random.default_rng(seed)
+    size = np.array(source.values.shape[::-1])
+    inside, edges = rng.random((2, count, 2)) * size
+    side = rng.integers(0, 2, count)
+    edges[np.arange(count), side] = rng.integers(0, 2, count) * size[side] + rng.uniform(
+        -1, 1, count
+    )
+    lons, lats = source.lonlat(*np.concatenate([inside, edges]).T)
+    return sorted({cell_at(x, y, level) for x, y in zip(lons, lats, strict=True) if np.isfinite(x)})

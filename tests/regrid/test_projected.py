@@ -1,0 +1,61 @@
+import numpy as np
+import pyproj
+import pytest
+
+from tests import oracle
+from tests.helpers import build, noise, raster
+
+PLACES = {
+    "UTM": ("EPSG:32632", 10.5, 46.5),
+    "UTM across the antimeridian": ("EPSG:32660", 180, 52),
+    "UTM on a pentagon": ("EPSG:32632", 11.2, 58.397146),
+    "stereographic on the South Pole": ("EPSG:3031", 0, -90),
+    "stereographic on the North Pole": ("EPSG:3413", 0, 90),
+    "feet": ("EPSG:2229", -118, 34),
+    "another datum": ("EPSG:27700", -2, 53),
+    "Mercator far north": ("EPSG:3857", 20, 75),
+    "geostationary near the limb": ("+proj=geos +h=35786023 +lon_0=-75 +ellps=GRS80", -10, 20),
+}
+
+
+@pytest.mark.parametrize("level", [6, 12])
+@pytest.mark.parametrize("place", PLACES)
+def test_white_noise(tmp_path, place, level):
+    crs, lon, lat = PLACES[place]
+    x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
+    pixel = 8e6 / 7 ** (level / 2) * {"feet": 3, "geostationary near the limb": 0.4}.get(place, 1)
+    path = raster(tmp_path / "a.tif", noise(16, 16), (x - 8 * pixel, y + 8 * pixel, pixel), crs)
+    build(tmp_path / "s", path, level=level, ancestor_level=level - 4)
+    oracle.assert_means(
+        tmp_path / "s",
+        [path],
+        oracle.cells_near(lon, lat, level, 20, 2) + oracle.cells_over(path, level, 10),
+    )
+
+
+@pytest.mark.parametrize("level", [2, 4])
+@pytest.mark.parametrize(
+    ("crs", "right", "top"),
+    [("EPSG:3857", 20037508.342789244, 1.5e7), ("EPSG:6933", 17367530.44516138, 7e6)],
+)
+def test_a_map_of_the_world_has_no_seam(tmp_path, crs, right, top, level):
+    path = raster(tmp_path / "a.tif", noise(50, 100), (-right, top, right / 50, top / 25), crs)
+    build(tmp_path / "s", path, level=level)
+    cells = {oracle.cell_at(180, lat, level) for lat in range(-55, 60, 11)}
+    oracle.assert_means(tmp_path / "s", [path], cells, steps=16)
+
+
+@pytest.mark.parametrize("transform", [
+    (0.01, 0, 10, 0, 0.01, 46), (-0.01, 0, 10.3, 0, -0.01, 46), (0.01, 0, 350, 0, -0.01, 46),
+    (0.008, 0.006, 10, 0.006, -0.008, 46), (0.008, 0.003, 179.9, 0.001, -0.008, 46),
+], ids=["south up", "east to west", "0 to 360", "rotated", "sheared across the antimeridian"])  # fmt: skip
+def test_unusual_transforms(tmp_path, transform):
+    path = raster(tmp_path / "a.tif", noise(30, 30), transform)
+    build(tmp_path / "s", path, level=10, ancestor_level=6)
+    oracle.assert_means(tmp_path / "s", [path], oracle.cells_over(path, 10, 25))
+
+
+def test_degrees_of_another_kind(tmp_path):
+    path = raster(tmp_path / "a.tif", noise(30, 30), (0, 54, 0.01), "EPSG:4807")  # grads from Paris
+    assert np.isfinite(build(tmp_path / "s", path, level=10).sample(2.4, 48.5)["value"])
+    oracle.assert_means(tmp_path / "s", [path], oracle.cells_over(path, 10, 15))
