@@ -12,7 +12,7 @@ from prefect import get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.concurrency.sync import concurrency
-from prefect.exceptions import PrefectHTTPStatusError
+from prefect.exceptions import ObjectAlreadyExists
 from prefect.runtime import deployment, flow_run
 
 from subzarr import memory
@@ -196,8 +196,8 @@ def running(kind: str, url: str, execution: Execution | None) -> Iterator[Run]:
             limit = f"subzarr-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
             with (
                 get_client(sync_client=True) as client,
-                suppress(PrefectHTTPStatusError),
-            ):  # it exists
+                suppress(ObjectAlreadyExists),
+            ):
                 client.create_global_concurrency_limit(
                     GlobalConcurrencyLimitCreate(name=limit, limit=1)
                 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from subzarr.errors import FormatError, InputError
+from subzarr.errors import AccessError, FormatError, InputError
 from subzarr.layout import attributes
 from subzarr.layout.codecs import ColumnCodec
 from subzarr.layout.layers import Layer
@@ -36,16 +36,15 @@ class Array:
 
     def stored(self, target: Target) -> dict[int, Listed]:
         """Each column that has an object."""
+        if not (names := target.listing(self.name)):  # not even its metadata
+            raise AccessError(f"{target.url}/{self.name} has gone away")
         if "/" in self.key_format:  # another writer's nested keys
             names = target.listing(self.key(0).rsplit("/", 2)[0])
             folders = {int(name): self.key(int(name))[:-2] for name in names if name.isdigit()}
             listed = zip(folders, concurrently(target.listing, folders.values()), strict=True)
             return {column: inside["0"] for column, inside in listed if "0" in inside}
         pattern = re.compile(re.escape(self.key_format).replace(r"\{\}", r"(\d+)"))
-        found = (
-            (pattern.fullmatch(name), item) for name, item in target.listing(self.name).items()
-        )
-        return {int(match[1]): item for match, item in found if match}
+        return {int(m[1]): item for name, item in names.items() if (m := pattern.fullmatch(name))}
 
 
 def overview_name(name: str, level: int) -> str:

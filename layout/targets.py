@@ -200,6 +200,8 @@ class Target:
 
     def put_new(self, key: str, data: bytes) -> bytes:
         """Write an object unless it exists, atomically; gives what it then holds."""
+        if (existing := self.get(key)) is not None:
+            return existing
         try:
             self._call(self._write, key, data, replace=False)
         except FileExistsError:

@@ -67,11 +67,16 @@ def anywhere(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def prefect_api():
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
     from subzarr.infra.prefect_server import prefect_server
 
     with prefect_server(scheduling=True) as server:
         server.wait_until_ready()
         yield server.url
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
 
 
 @pytest.fixture

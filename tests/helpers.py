@@ -91,7 +91,7 @@ def start(*arguments, **options):
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"

@@ -193,9 +193,9 @@ def test_the_records_are_plain_parquet_and_stay_few(tmp_path, tiles, cli):
     for night in range(365):
         records.add_history(opened.target, **first | {"run": str(night)})
     assert len(list((store / "records/history").iterdir())) <= 31
-    assert duckdb.sql(f"select count(*) from '{store}/records/history/*.parquet'").fetchone() == (
-        366,
-    )
+    assert duckdb.sql(f"select count(*) from '{store}/records/history/*.parquet'").fetchall() == [
+        (366,)
+    ]
 
 
 def test_the_embedded_server_loses_no_task_and_sees_no_secret(

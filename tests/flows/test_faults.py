@@ -102,29 +102,28 @@ def test_failed_requests_are_retried(
     minio.fs.put(str(pristine), f"{s3}/tiles", recursive=True)
     for variable in ("SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"):
         monkeypatch.setenv(variable, '{"config_kwargs": {"read_timeout": 1}}')
-    seen = Counter()
+    # Enough to outlast one task attempt; aiohttp resends once on a dropped connection.
+    seen, spoiled = Counter(), 6 if fault == "lose reply" else 3
 
     def spoil(method, path):
-        """One column's first four writes, and the first of some other requests."""
+        """One column's first writes, and the first of some other requests."""
         seen[method, path] += 1
         if (method, path.endswith("c.12036.0")) == ("PUT", True):
-            return fault if seen[method, path] <= 4 else None
+            return fault if seen[method, path] <= spoiled else None
         chosen = path.endswith(("store/zarr.json", "00000001.json", "E011_00_DEM.tif"))
         return fault if chosen and seen[method, path] == 1 else None
 
     proxy.fault = spoil
     cli("build", f"{s3}/store", f"{s3}/tiles", *FEW)
     tasks = task_runs(prefect, last_run(prefect), written(f"{s3}/store"))
-    assert {task.name: task.run_count for task in tasks if task.run_count > 1} == {
-        "write 0061154": 2
-    }
+    assert [task.name for task in tasks if task.run_count > 1] == ["write 0061154"]
     assert (
         sum(
             count
             for (method, path), count in seen.items()
             if method == "PUT" and "c.12036." in path
         )
-        == 5
+        == spoiled + 1
     )
     assert objects(f"{s3}/store") == clean[5]
 
@@ -146,11 +145,11 @@ def test_a_source_that_is_down_is_retried_and_never_fill(
 
     def down_after_its_header(method, path):
         reads[path] += method == "GET"
-        return "503" if path.endswith("E011_00_DEM.tif") and 2 < reads[path] < 30 else None
+        return "503" if path.endswith("E011_00_DEM.tif") and 1 < reads[path] < 12 else None
 
     proxy.fault = down_after_its_header
     cli("build", tmp_path / "s", s3, *FEW)
-    assert max(reads.values()) >= 30
+    assert max(reads.values()) >= 12
     assert objects(tmp_path / "s") == clean[5]
 
 

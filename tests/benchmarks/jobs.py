@@ -1,0 +1,154 @@
+"""Whole builds through the command line, with default settings and verify included."""
+
+import json
+import shutil
+import time
+from functools import cache
+
+import exactextract
+import numcodecs
+import rasterio
+
+import subzarr
+from subzarr.infra.minio import Minio
+from subzarr.layout.index import Index
+from tests import oracle
+from tests.benchmarks.measuring import cpu, measure, say
+from tests.proxy import Proxy
+
+EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
+
+
+def build(workshop, source, *options, store=None, environment=None):
+    """What a build costs beyond start-up, and the cells with data that it wrote."""
+    usage = measure(
+        "build",
+        store or (folder := workshop.store()),
+        source,
+        "--json",
+        *options,
+        environment=environment,
+    )
+    if not store:
+        shutil.rmtree(folder)
+    return usage - workshop.start_up, json.loads(usage.out)["cells"]
+
+
+@cache
+def usual(workshop):
+    store = workshop.store()
+    usage, _ = build(workshop, workshop.glo90, store=store)
+    return usage, filled(subzarr.open(store)), store
+
+
+def filled(store):
+    return sum(Index(store).table["valid"].to_pylist())
+
+
+def peer_rate(tile):
+    """Cells per CPU-second of DGGAL's polygons through exactextract."""
+    cells = oracle.descendants(oracle.cell_at(10.5, 46.5, 7), 5)
+    zones = [oracle.GRID.getZoneFromTextID(cell) for cell in cells]
+    with rasterio.open(tile) as raster:
+        pixels = exactextract.raster.NumPyRasterSource(raster.read(1), *raster.bounds)
+
+    def run():
+        rings = [
+            [(float(p.lon), float(p.lat)) for p in oracle.GRID.getZoneWGS84Vertices(zone)]
+            for zone in zones
+        ]
+        features = [
+            {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}}
+            for ring in rings
+        ]
+        exactextract.exact_extract(pixels, features, "mean")
+
+    return len(cells) / cpu(run, 1)
+
+
+def floor(workshop, store):
+    """CPU time to decode each tile once, and to compress and write each column."""
+    start = time.process_time()
+    for path in workshop.glo90.glob("*/*.tif"):
+        with rasterio.open(path) as tile:
+            tile.read(1)
+    spent, blosc = time.process_time() - start, numcodecs.Blosc("zstd", 1, 1)
+    for column in store.stored_columns():
+        values, start = store.read_column(column), time.process_time()
+        (workshop.scratch / "column").write_bytes(blosc.encode(values))
+        spent += time.process_time() - start
+    return spent
+
+
+def against_peers(workshop):
+    usage, cells, url = usual(workshop)
+    store, whole = subzarr.open(url), usage.cpu + workshop.start_up.cpu
+    peer, bare = peer_rate(workshop.one_tile), floor(workshop, store)
+    tiles = list(workshop.glo90.glob("*/*.tif"))
+    say(
+        "input",
+        f"{len(tiles)} tiles, {sum(t.stat().st_size for t in tiles) / len(tiles) / 1e6:.1f} MB each; {cells / 1e6:.0f}M cells with data",
+    )
+    say(
+        "start-up, which the rest leave out",
+        f"{workshop.start_up.cpu:.1f} CPU-s, {workshop.start_up.wall:.1f} s",
+    )
+    say(
+        "build against DGGAL + exactextract",
+        f"{cells / usage.cpu / peer:,.0f}x  ({cells / usage.cpu / 1e6:.1f}M against {peer:,.0f} cells per CPU-s)",
+    )
+    say("the same, with start-up", f"{cells / whole / peer:,.0f}x")
+    say("cost against only decoding, compressing and writing", f"{usage.cpu / bare:.2f}x")
+    say(
+        "two workers against one",
+        f"{build(workshop, workshop.glo90, '--workers', 1)[0].wall / build(workshop, workshop.glo90, '--workers', 2)[0].wall:.2f}x",
+    )
+    say("peak memory, Prefect's server included", f"{max(usage.memory) / 2**30:.2f} GiB")
+    finer, _ = build(workshop, workshop.glo30, store=(url := workshop.store()))
+    say(
+        "cost per cell of GLO-30 against GLO-90",
+        f"{finer.cpu / filled(subzarr.open(url)) / (usage.cpu / cells):.2f}x  ({max(finer.memory) / 2**30:.2f} GiB)",
+    )
+
+
+def on_minio(workshop):
+    local, cells, _ = usual(workshop)
+    with Minio(workshop.scratch / "minio") as server:
+        for name in ("glo90", "glo30"):
+            server.fs.put(str(getattr(workshop, name)), f"subzarr/{name}", recursive=True)
+
+        def remote(name, source, endpoint=server.endpoint):
+            environment = server.environment | {"AWS_ENDPOINT_URL": endpoint}
+            usage = build(
+                workshop,
+                f"s3://subzarr/{source}",
+                store=f"s3://subzarr/{name}",
+                environment=environment,
+            )[0]
+            return usage, filled(
+                subzarr.open(f"s3://subzarr/{name}", storage_options=server.storage_options)
+            )
+
+        for source in ("glo90", "glo30"):
+            usage, count = remote(f"from-{source}", source)
+            say(
+                f"cost per cell of {source} on MinIO against GLO-90 on disk",
+                f"{usage.cpu / count / (local.cpu / cells):.2f}x  ({max(usage.memory) / 2**30:.2f} GiB)",
+            )
+        walls = []
+        for delay in (0, 0.03):
+            with Proxy(server.port, delay) as proxy:
+                walls.append(remote(f"delay-{delay}", "glo90", proxy.endpoint)[0].wall)
+        say(
+            "wall time with 30 ms on every request",
+            f"{walls[1] / walls[0]:.2f}x  ({len(proxy.requests):,} requests)",
+        )
+
+
+def start_up(workshop):
+    empty = min(measure(program=("-c", EMPTY_FLOW)).wall for _ in range(4))
+    ours = min(measure("build", workshop.store(), workshop.one_tile).wall for _ in range(4))
+    say(
+        "a one-tile build against an empty Prefect flow",
+        f"{ours / empty:.2f}x  ({ours:.1f} s against {empty:.1f} s)",
+    )

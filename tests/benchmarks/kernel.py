@@ -1,0 +1,126 @@
+"""Pixels in memory to a column's values, geometry included, on one thread."""
+
+import time
+
+import numpy as np
+import pyproj
+from rasterio import Affine
+from rasterio.warp import Resampling, reproject
+
+import subzarr
+from subzarr.infra.synthetic import terrain
+from subzarr.layout.grid import cover, z7
+from subzarr.tasks import work
+from subzarr.tasks.regrid.column import regrid
+from subzarr.tasks.regrid.mosaic import Raster
+from subzarr.tasks.regrid.patches import Subtree
+from subzarr.tasks.sources.copernicus import tile_header
+from subzarr.tasks.sources.footprints import footprint
+from tests.benchmarks.measuring import CELLS, cpu, say
+
+LAYOUT = subzarr.Layout(12, 5)
+GRID = LAYOUT.grid
+HEIGHTS = terrain(np.linspace(10, 11, 1201)[None], np.linspace(47, 46, 1201)[:, None])
+TILES = {width: HEIGHTS[None, :, :width].copy() for width in (1200, 800, 600, 400, 240, 120)}
+
+
+def column_at(lon, lat):
+    return int(LAYOUT.locate(GRID.cell_at(lon, lat, 12))[0])
+
+
+def tiles_under(column):
+    west, south, east, north = cover.bounds(GRID.placement, z7.signed(GRID.unrank([column], 5)), 5)[
+        0
+    ]
+    wests = sorted({(lon + 180) % 360 - 180 for lon in range(int(west // 1), int(east // 1) + 1)})
+    headers = [
+        tile_header(1200, 2048, lat, lon)
+        for lat in range(int(south // 1), min(int(north // 1) + 1, 90))
+        for lon in wests
+    ]
+    return [
+        Raster(
+            h.crs, h.transform, h.shape, np.array(h.box), lambda h=h: TILES[h.shape[1]][:, :1200]
+        )
+        for h in headers
+    ]
+
+
+def values(column, rasters, **options):
+    return regrid(GRID.placement, Subtree(column, 5, 12), rasters, **options)[0].values
+
+
+def kernel_time(column, rasters=None, **options):
+    rasters = rasters or tiles_under(column)
+    return cpu(lambda: values(column, rasters, **options))
+
+
+def gdal_time(lon, lat):
+    """For a square of as many cells, of the same area, inside one tile."""
+    header, side = tile_header(1200, 2048, int(lat), int(lon)), GRID.cell_area(12) ** 0.5
+    pixels, out = TILES[header.shape[1]][0, :1200], np.empty((907, 908), "float32")
+    return cpu(lambda: reproject(
+        pixels, out, src_transform=Affine(*header.transform), src_crs="EPSG:4326", num_threads=1,
+        dst_transform=Affine(side, 0, -454 * side, 0, -side, 454 * side), resampling=Resampling.average,
+        dst_crs=f"+proj=laea +lat_0={lat} +lon_0={lon} +ellps=WGS84",
+    ))  # fmt: skip
+
+
+def against_gdal(workshop):
+    for lon, lat in ((25.5, 5.5), (80.5, 28.5), (10.5, 46.5), (30.5, 55.5)):
+        ours, gdal = kernel_time(column_at(lon, lat)), gdal_time(lon, lat)
+        say(
+            f"kernel against GDAL's average at {lat} N",
+            f"{gdal / ours:.1f}x  ({CELLS / ours / 1e6:.0f}M against {CELLS / gdal / 1e6:.0f}M cells/s)",
+        )
+    column = column_at(10.5, 46.5)
+    mean = kernel_time(column)
+    x, y = pyproj.Transformer.from_crs(4326, 32632, always_xy=True).transform(10.5, 46.5)
+    transform, pixels = (
+        (77.0, 0.0, x - 80_000, 0.0, -77.0, y + 80_000),
+        np.tile(TILES[1200], (1, 2, 2)),
+    )
+    utm = Raster(
+        "EPSG:32632",
+        transform,
+        pixels.shape[1:],
+        np.array(footprint("EPSG:32632", transform, pixels.shape[1:])),
+        lambda: pixels,
+    )
+    say("cost of UTM against longitude-latitude", f"{kernel_time(column, [utm]) / mean:.1f}x")
+    for method in ("min", "sum", "mode", "nearest", "bilinear"):
+        say(
+            f"cost of {method} against mean",
+            f"{kernel_time(column, method=method, min_coverage=0) / mean:.1f}x",
+        )
+
+
+def hard_places(workshop):
+    """A column is regridded, hashed, compressed and written; its tiles are already decoded."""
+    store = subzarr.create(workshop.store(), LAYOUT, {"a": "float32"})
+
+    def cost(column, repeats=5):
+        rasters = tiles_under(column)
+        return cpu(lambda: work.write(store, column, {"a": values(column, rasters)}), repeats)
+
+    ordinary = cost(column_at(10.5, 46.5))
+    say("an ordinary column", f"{ordinary * 1e3:.1f} ms")
+    places = {
+        "a pentagon": (11.2, 58.4),
+        "a face edge": (11.2, 66),
+        "a spoke": (11.2, 40),
+        "the antimeridian": (180, 46.5),
+        "a change of tile width": (20.5, 50),
+    }
+    for name, place in places.items():
+        say(f"a column on {name}", f"{cost(column_at(*place)) / ordinary:.1f}x")
+    polar = np.flatnonzero(
+        GRID.centers(GRID.unrank(np.arange(LAYOUT.column_count), 5))[1] > 85
+    ).tolist()
+    start = time.process_time()
+    for column in polar:
+        work.write(store, column, {"a": values(column, tiles_under(column))})
+    say(
+        f"the {len(polar)} columns from 85 N to the pole, on average",
+        f"{(time.process_time() - start) / len(polar) / ordinary:.1f}x",
+    )
