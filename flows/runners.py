@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
+from subzarr import memory
 from subzarr.errors import InputError
 from subzarr.extras import require
 from subzarr.tasks.columns import THREADS_PER_WORKER
@@ -29,6 +30,7 @@ def core_count() -> int:
 def runner_for(execution: Execution) -> Iterator[Runner]:
     workers = execution.workers or core_count()
     if not execution.dask:
+        memory.share_one_heap()
         slots = THREADS_PER_WORKER * workers
         with ThreadPoolTaskRunner[Any](max_workers=slots) as threads:
             yield Runner(threads, workers, slots, remote=False)

@@ -1,42 +1,45 @@
 """A Prefect server for the flows: the one that is set up, or else an embedded one."""
 
-import importlib
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from prefect import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from subzarr.errors import InputError
-from subzarr.infra.prefect_server import prefect_server
+from subzarr.flows.fan_out import task_runs_by_flow_run
+from subzarr.infra.prefect_server import Server, prefect_server
 
 _RECORDS_SECONDS = 30
 
 
 @contextmanager
-def session(scheduling: bool = False) -> Iterator[str]:
-    """Run flows inside this. It gives the API's URL."""
+def session(scheduling: bool = False, started: Server | None = None) -> Iterator[str]:
+    """Run flows inside this. It gives the API's URL.
+
+    A caller may have `started` the embedded server already, to import Prefect meanwhile.
+    """
     if url := get_current_settings().api.url:
+        if started:
+            started.stop()
         _check_reachable(url)
         yield url
         return
-    with prefect_server(scheduling) as server, temporary_settings({PREFECT_API_URL: server.url}):
-        importlib.import_module("subzarr.flows.build")  # while the server starts
+    with nullcontext(started) if started else prefect_server(scheduling) as server:
         server.wait_until_ready()
-        patience = 1
-        try:
-            yield server.url
-            patience = _RECORDS_SECONDS
-        except Exception:
-            patience = _RECORDS_SECONDS
-            raise
-        finally:
-            _wait_for_records(patience)
+        with temporary_settings({PREFECT_API_URL: server.url}):
+            try:
+                yield server.url
+            finally:
+                interrupted = not isinstance(sys.exception(), Exception | None)
+                _wait_for_records(1 if interrupted else _RECORDS_SECONDS)
 
 
 def _check_reachable(url: str) -> None:
-    from prefect import get_client
-
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise InputError(
@@ -47,12 +50,6 @@ def _check_reachable(url: str) -> None:
 
 def _wait_for_records(seconds: float) -> None:
     """Task runs reach the server as events, which it stores a little later."""
-    from prefect import get_client
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    from subzarr.flows.fan_out import task_runs_by_flow_run
-
     deadline = time.monotonic() + seconds
     EventsWorker.drain_all(timeout=seconds)
     APILogWorker.drain_all(timeout=seconds)

@@ -5,6 +5,7 @@ killed client. This one batches its records, logs to a file, and ends when its s
 """
 
 import fcntl
+import gc
 import os
 import socket
 import subprocess
@@ -32,6 +33,13 @@ class Server:
     def __init__(self, url: str, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         self.url, self.process, self._log = url, process, log
 
+    def stop(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        self.process.kill()
+
     def wait_until_ready(self) -> None:
         assert self.process.stdout
         if not self.process.stdout.readline():
@@ -56,14 +64,11 @@ def prefect_server(scheduling: bool = False) -> Iterator[Server]:
         )
         listener.close()
         with process:
+            server = Server(url, process, log)
             try:
-                yield Server(url, process, log)
+                yield server
             finally:
-                assert process.stdin
-                process.stdin.close()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(5)
-                process.kill()
+                server.stop()
 
 
 def _serve(descriptor: int, scheduling: bool) -> None:
@@ -78,6 +83,7 @@ def _serve(descriptor: int, scheduling: bool) -> None:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
 
+    gc.disable()  # start-up makes only long-lived objects, and is a tenth quicker this way
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
@@ -91,6 +97,8 @@ def _serve(descriptor: int, scheduling: bool) -> None:
                     lock, fcntl.LOCK_EX
                 )  # two servers must not migrate one database at once
                 await super().startup(sockets)
+            gc.freeze()
+            gc.enable()
             if self.started:
                 print("ready", flush=True)
 

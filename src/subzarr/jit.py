@@ -13,18 +13,21 @@ import numba
 from numba.core import event
 
 _PACKAGE = Path(__file__).parent
+_CACHE = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile `function` on first use."""
-    users_folder = numba.config.CACHE_DIR
-    root = users_folder or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    digest = _digest(Path(inspect.getfile(function)).parent)
-    numba.config.CACHE_DIR = str(Path(root, "subzarr", digest))
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder(function))
     try:
         return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
+
+
+def cache_folder(function: Callable[..., Any]) -> Path:
+    """Where the kernels of a function's package are cached."""
+    return Path(_CACHE, "subzarr", _digest(Path(inspect.getfile(function)).parent))
 
 
 def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,8 +43,12 @@ def _digest(folder: Path) -> str:
         *sorted(_PACKAGE.glob("layout/grid/*.py")),
         *sorted(folder.glob("*.py")),
     ]
-    sources = (file.read_bytes() for file in files)
-    return hashlib.sha256(b"".join(text for text in sources if b"kernel" in text)).hexdigest()[:16]
+    sources = [(file, file.read_bytes()) for file in files]
+    # numba also keys on each file's path and time, so a reinstall is a first run again.
+    stamps = [
+        (str(file), file.stat().st_mtime_ns, text) for file, text in sources if b"kernel" in text
+    ]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
 class _CompileNotice(event.Listener):
@@ -51,7 +58,7 @@ class _CompileNotice(event.Listener):
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("subzarr"):
             self.given = True
             logging.getLogger("subzarr").info(
-                "Compiling kernels; later runs will not wait for this."
+                "Compiling kernels. They are cached, so this happens once."
             )
 
     def on_end(self, event: event.Event) -> None:

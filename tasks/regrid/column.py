@@ -1,8 +1,7 @@
 """Rasters to the values of one subtree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from subzarr.tasks.regrid import reducers
 from subzarr.tasks.regrid.frames import Frame, frame_of, plane_bounds
 from subzarr.tasks.regrid.geometry import Areas, Centres
 from subzarr.tasks.regrid.mosaic import Claims, Raster, Sheet, repeats, visible_pixels
+from subzarr.tasks.regrid.overlaps import Overlaps, Pixels
 from subzarr.tasks.regrid.patches import PATCH_DEPTH, Subtree
 from subzarr.tasks.regrid.reducers import Reducer
 
@@ -28,6 +28,7 @@ _REDUCERS: dict[str, type[Reducer]] = {
 }
 _AT_CENTRES = ("nearest", "bilinear")
 _ROUNDING = 1e-4  # so that a covered cell passes a threshold of 1
+_ANY = 1e-30
 
 
 class Regridded(NamedTuple):
@@ -50,93 +51,105 @@ def regrid(
     level = min(subtree.root_level, max(subtree.level - PATCH_DEPTH, 0))
     span = Subtree(subtree.at(level).start, level, subtree.level)
     part = slice(subtree.ranks.start - span.ranks.start, subtree.ranks.stop - span.ranks.start)
-    least = max(min_coverage * (1 - _ROUNDING), 1e-30)
+    scene, least = _Scene(placement, span, rasters, bands), min_coverage * (1 - _ROUNDING)
 
-    def reduce(method: str) -> list[Reducer]:
-        return _reduce(placement, span, rasters, bands, method)
-
-    by_area = reduced = reduce(method)
-    values = [band.values(1e-30 if method in _AT_CENTRES else least) for band in reduced]
+    reduced = scene.reduce(method)
+    values = [band.values(_ANY if method in _AT_CENTRES else max(least, _ANY)) for band in reduced]
     if method == "bilinear":
-        for band, nearest in zip(values, reduce("nearest"), strict=True):
+        for band, nearest in zip(values, scene.reduce("nearest"), strict=True):
             band[nearest.coverage == 0] = np.nan
     if method in _AT_CENTRES and (coverage or min_coverage):
-        by_area = reduce("mean")
-        for band, area in zip(values, by_area, strict=True):
-            band[area.coverage < min_coverage * (1 - _ROUNDING)] = np.nan
+        reduced = scene.reduce("mean")
+        for band, by_area in zip(values, reduced, strict=True):
+            band[by_area.coverage < least] = np.nan
     return [
-        Regridded(band[part], _tidy(area.coverage[part]) if coverage else None)
-        for band, area in zip(values, by_area, strict=True)
+        Regridded(band[part], _rounded_up(by_area.coverage[part]) if coverage else None)
+        for band, by_area in zip(values, reduced, strict=True)
     ]
 
 
-def _tidy(coverage: Floats) -> Floats:
+def _rounded_up(coverage: Floats) -> Floats:
     return np.where(coverage > 1 - _ROUNDING, 1.0, coverage)
 
 
-def _reduce(
-    placement: Placement, span: Subtree, rasters: Sequence[Raster], bands: int, method: str
-) -> list[Reducer]:
-    count = len(span.ranks)
-    placed = _latest_first(placement, span, rasters)
-    geometry_for = _geometries(span, placed, method)
-    numbers: dict[Sheet, int] = {}
-    sheets = np.array([numbers.setdefault(raster.sheet, len(numbers) + 1) for _, raster in placed])
-    bounds = np.array([plane_bounds(raster.transform, raster.shape) for _, raster in placed])
-    reduced = [_REDUCERS[method](count) for _ in range(bands)]
-    claims = [Claims(count) for _ in range(bands) if len(numbers) > 1]
-    for i, (frame, raster) in enumerate(placed):
-        geometry, pixels = geometry_for(frame, raster.sheet), None
-        for overlaps in geometry.overlaps(raster.transform, raster.shape):
-            if not len(overlaps.strips):
-                continue
-            if pixels is None:
-                meets = (bounds[:i, :2] < bounds[i, 2:]) & (bounds[:i, 2:] > bounds[i, :2])
-                later = np.flatnonzero(meets.all(axis=1) & (sheets[:i] == sheets[i]))
-                pixels = visible_pixels(raster, [placed[k][1] for k in later])
-                if method == "sum":
-                    with np.errstate(all="ignore"):  # a row beyond a pole has no area
-                        pixels = (
-                            pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
-                        )
+class _Scene:
+    """A subtree and the rasters under it, latest first, each in every repeat that it may touch."""
+
+    def __init__(
+        self, placement: Placement, span: Subtree, rasters: Sequence[Raster], bands: int
+    ) -> None:
+        self._span, self._bands = span, bands
+        self._placed = list(_place(placement, span, rasters))[::-1]
+        self._boxes, numbers = defaultdict(list), dict[Sheet, int]()
+        for frame, raster in self._placed:
+            self._boxes[frame, raster.sheet].append(raster.box)
+        self._sheets = np.array(
+            [numbers.setdefault(r.sheet, len(numbers) + 1) for _, r in self._placed], int
+        )
+        self._bounds = np.array([plane_bounds(r.transform, r.shape) for _, r in self._placed])
+        self._centres: dict[Frame, Centres] = {}
+
+    def reduce(self, method: str) -> list[Reducer]:
+        count = len(self._span.ranks)
+        reduced = [_REDUCERS[method](count) for _ in range(self._bands)]
+        claims = [Claims(count) for _ in reduced if self._sheets.max(initial=0) > 1]
+        for number, overlaps, pixels in self._weigh(method):
             for band, reducer in enumerate(reduced):
-                if isinstance(reducer, reducers.Sum) and isinstance(geometry, Areas):
-                    reducer.sizes = geometry.sizes
-                left = overlaps
-                if claims:
-                    left = claims[band].remainder(overlaps, pixels[band], numbers[raster.sheet])
+                left = (
+                    claims[band].remainder(overlaps, pixels[band], number) if claims else overlaps
+                )
                 reducer.add(left, pixels[band])
-    return reduced
+        return reduced
+
+    def _weigh(self, method: str) -> Iterator[tuple[int, Overlaps, Pixels]]:
+        """Every batch of weights, with its sheet's number and its pixels."""
+        areas: dict[tuple[Frame, Sheet], Areas] = {}
+        uses = {key: len(boxes) for key, boxes in self._boxes.items()}
+        for i, (frame, raster) in enumerate(self._placed):
+            key, pixels = (frame, raster.sheet), None
+            if method in _AT_CENTRES:
+                if frame not in self._centres:
+                    self._centres[frame] = Centres(self._span, frame)
+                batches = self._centres[frame].overlaps(
+                    raster.transform, raster.shape, method == "bilinear"
+                )
+            else:
+                if key not in areas:
+                    areas[key] = Areas(
+                        self._span,
+                        frame,
+                        raster.sheet.transform,
+                        np.array(self._boxes[key]),
+                        method == "sum",
+                    )
+                uses[key] -= 1
+                batches = (areas[key] if uses[key] else areas.pop(key)).overlaps(
+                    raster.transform, raster.shape
+                )
+            for overlaps in batches:
+                if pixels is None:  # a raster that no cell touches is never read
+                    pixels = self._visible(i, per_area=method == "sum")
+                yield int(self._sheets[i]), overlaps, pixels
+
+    def _visible(self, i: int, per_area: bool) -> Pixels:
+        (frame, raster), bounds = self._placed[i], self._bounds
+        meets = (bounds[:i, :2] < bounds[i, 2:]) & (bounds[:i, 2:] > bounds[i, :2])
+        later = np.flatnonzero(meets.all(axis=1) & (self._sheets[:i] == self._sheets[i]))
+        pixels = visible_pixels(raster, [self._placed[k][1] for k in later])
+        if not per_area:
+            return pixels
+        with np.errstate(all="ignore"):  # a row beyond a pole has no area
+            return pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
 
 
-def _latest_first(
+def _place(
     placement: Placement, span: Subtree, rasters: Sequence[Raster]
-) -> list[tuple[Frame, Raster]]:
+) -> Iterator[tuple[Frame, Raster]]:
     root = z7.signed(z7.unrank([span.root], span.root_level))
     west, _, east, _ = cover.bounds(placement, root, span.root_level)[0]
-    placed = []
     for raster in rasters:
         frame = frame_of(placement, raster.crs, raster.transform)
         # Rings are unwrapped from their first vertex, so they can reach a turn past either end.
         near_seam = west < -179 or east > 179 or raster.crs != "EPSG:4326"
         reach = (-1.5 * frame.period, 1.5 * frame.period) if near_seam else (west, east)
-        placed += [(frame, repeat) for repeat in repeats(raster, frame, *reach)]
-    return placed[::-1]
-
-
-def _geometries(
-    span: Subtree, placed: list[tuple[Frame, Raster]], method: str
-) -> Callable[[Frame, Sheet], Areas | Centres]:
-    """Geometry is made once for all the rasters of a sheet."""
-    boxes = defaultdict(list)
-    for frame, raster in placed:
-        boxes[frame, raster.sheet].append(raster.box)
-    if method in _AT_CENTRES:
-        centres = cache(lambda frame: Centres(span, frame, blend=method == "bilinear"))
-        return lambda frame, _: centres(frame)
-
-    @lru_cache(8)
-    def areas(frame: Frame, sheet: Sheet) -> Areas:
-        return Areas(span, frame, sheet.transform, np.array(boxes[frame, sheet]), method == "sum")
-
-    return areas
+        yield from ((frame, repeat) for repeat in repeats(raster, frame, *reach))

@@ -1,7 +1,6 @@
 """A subtree's cells in one plane, ready to be weighed against any raster in that plane."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from subzarr.layout.grid import lattice, z7
 from subzarr.layout.grid.placement import Floats
 from subzarr.tasks.regrid import outlines, patches, quadrants, scanlines
 from subzarr.tasks.regrid.frames import Frame, Transform, apply, invert, plane_bounds
-from subzarr.tasks.regrid.overlaps import Overlaps
+from subzarr.tasks.regrid.overlaps import NO_SIZES, Overlaps
 from subzarr.tasks.regrid.patches import Subtree, Tolerance
 
 Shape = tuple[int, int]
@@ -21,7 +20,8 @@ _FOR_TOTALS = Tolerance(misfit=1e-6, bend=1e-4)  # neighbouring patches must mee
 class Areas:
     """Weighs each pixel by the share of a cell's area that it covers.
 
-    Only cells near `boxes` are placed. `transform` is the pixel grid of the rasters to come.
+    To `conserve` a total, cells are measured too. Only those near `boxes` are placed.
+    `transform` is the pixel grid of the rasters to come.
     """
 
     def __init__(
@@ -32,13 +32,15 @@ class Areas:
         self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
         rings = outlines.trace(rest, subtree, frame, None if conserve else invert(transform))
         self._rings = list(rings)
+        self._sizes = self._measure() if conserve else NO_SIZES
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
         """Batches of weights; each is overwritten by the next."""
-        out, to_pixels, patch = Overlaps.buffer(), invert(transform), 0
+        out, to_pixels, patch = Overlaps.buffer(self._sizes), invert(transform), 0
         while patch < len(self._patches.sizes):
             patch, count = quadrants.weigh(self._patches, patch, to_pixels, shape, out)
-            yield out.first(count)
+            if count:
+                yield out.first(count)
         if self._rings:
             to_levels, edges = self.frame.rows(transform, shape[0])
             bounds = plane_bounds(transform, shape)
@@ -49,9 +51,7 @@ class Areas:
                 if count:
                     yield out.first(count)
 
-    @cached_property
-    def sizes(self) -> Floats:
-        """Each whole cell's area, in the units of `Frame.row_areas`."""
+    def _measure(self) -> Floats:
         sizes, y = np.zeros((2, self._count))
         patches.measure(self._patches, sizes, y)
         sizes *= self.frame.density(y)
@@ -62,13 +62,13 @@ class Areas:
 
 
 class Centres:
-    """Weighs the pixel under each cell's centre, or with `blend` the four around it."""
+    """Weighs the pixel under each cell's centre, or blends the four around it."""
 
     _BLOCK = 343
     _BLOCKS_AT_ONCE = 128
 
-    def __init__(self, subtree: Subtree, frame: Frame, blend: bool) -> None:
-        ranks, self._size = subtree.ranks, 2 if blend else 1
+    def __init__(self, subtree: Subtree, frame: Frame) -> None:
+        ranks = subtree.ranks
         cells = z7.unrank(np.arange(ranks.start, ranks.stop), subtree.level)
         points = np.array(frame.place(lattice.centres(cells)))
         padding = (0, 0), (0, -len(cells) % self._BLOCK)
@@ -78,8 +78,8 @@ class Centres:
             np.fmax.reduce(self._points, 2).T,
         )
 
-    def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
-        size, bounds = self._size, plane_bounds(transform, shape)
+    def overlaps(self, transform: Transform, shape: Shape, blend: bool) -> Iterator[Overlaps]:
+        size, bounds = 1 + blend, plane_bounds(transform, shape)
         margin = sum(map(abs, transform[:2] + transform[3:5]))
         near = (self._least <= bounds[2:] + margin) & (self._most >= bounds[:2] - margin)
         blocks = np.flatnonzero(near.all(axis=1))

@@ -19,6 +19,7 @@ MAX_WIDTH = 4096  # of a raster that the kernels take; wider ones come in pieces
 _WEIGHTS = 1 << 18  # with its lanes, a batch stays in the processor's cache
 _LANES = 1 << 16
 _STRIPS = 1 << 13
+NO_SIZES = np.empty(0)
 
 
 class Overlaps(NamedTuple):
@@ -27,12 +28,13 @@ class Overlaps(NamedTuple):
     columns: NDArray[np.int32]
     rows: NDArray[np.int32]
     weights: NDArray[np.float32]
+    sizes: NDArray[np.float64] = NO_SIZES  # by cell, in the units of `Frame.row_areas`; for sums
 
     @classmethod
-    def buffer(cls) -> "Overlaps":
+    def buffer(cls, sizes: NDArray[np.float64]) -> "Overlaps":
         cells, columns, rows = np.empty((3, _LANES), np.int32)
         strips = np.empty((_STRIPS, 5), np.int64)
-        return cls(strips, cells, columns, rows, np.empty(_WEIGHTS, np.float32))
+        return cls(strips, cells, columns, rows, np.empty(_WEIGHTS, np.float32), sizes)
 
     def first(self, count: int) -> "Overlaps":
         return self._replace(strips=self.strips[:count])

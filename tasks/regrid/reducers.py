@@ -33,15 +33,13 @@ class Mean(Reducer):
 
 
 class Sum(Reducer):
-    """Takes pixels as amounts per area; `sizes` are the cells' areas in the same units."""
-
-    sizes: Floats
+    """Takes pixels as amounts per area."""
 
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
         cells, weights, values = pairs(overlaps, pixels)
         shares = weights.astype(np.float64)
         np.add.at(self.coverage, cells, shares)
-        np.add.at(self._state, cells, shares * values * self.sizes[cells])
+        np.add.at(self._state, cells, shares * values * overlaps.sizes[cells])
 
 
 class Max(Reducer):

@@ -73,9 +73,10 @@ def floor(workshop, store):
         with rasterio.open(path) as tile:
             tile.read(1)
     spent, blosc = time.process_time() - start, numcodecs.Blosc("zstd", 1, 1)
+    (folder := workshop.store()).mkdir()
     for column in store.stored_columns():
         values, start = store.read_column(column), time.process_time()
-        (workshop.scratch / "column").write_bytes(blosc.encode(values))
+        (folder / str(column)).write_bytes(blosc.encode(values))
         spent += time.process_time() - start
     return spent
 

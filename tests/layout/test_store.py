@@ -205,7 +205,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
 def test_wrong_metadata_is_refused_by_name(tmp_path, key, old, new, check):
     subzarr.create(tmp_path, SMALL, {"a": "float32"})
     (tmp_path / key).write_text((tmp_path / key).read_text().replace(old, new))
-    with pytest.raises(subzarr.FormatError, match="declared .* observed") as caught:
+    with pytest.raises(subzarr.FormatError, match=r"declared .* observed") as caught:
         subzarr.open(tmp_path)
     assert caught.value.check == check
 

@@ -1,5 +1,6 @@
 """The `subzarr` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import logging
 import os
 import re
@@ -78,4 +79,5 @@ def main() -> None:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    gc.freeze()  # or the interpreter spends half a second collecting on its way out
     sys.exit(status)

@@ -4,6 +4,7 @@ from typing import Annotated, get_args
 
 from cyclopts import Parameter
 
+import subzarr
 from subzarr.cli.common import (
     NO_OPTIONS,
     USUAL_EXECUTION,
@@ -76,10 +77,9 @@ def status(
     listed
         Print the ancestors' ids of the columns in this state.
     """
-    from subzarr.layout.store import open as open_store
     from subzarr.tasks.status import status as status_of
 
-    found = status_of(open_store(store))
+    found = status_of(subzarr.open(store))
     facts = found.summary()
     ids = found.store.layout.ancestors(found.states.columns(listed)) if listed else None
     if as_json:
@@ -108,9 +108,8 @@ def hash(store: str, /, *, recompute: bool = False, as_json: Json = False) -> No
         Read every column, rather than trust the index.
     """
     from subzarr.layout.index import layer_hash
-    from subzarr.layout.store import open as open_store
 
-    opened = open_store(store)
+    opened = subzarr.open(store)
     hashes = {name: layer_hash(opened, name, recompute) for name in opened.layers}
     if as_json:
         print_json(hashes)
@@ -127,9 +126,8 @@ def diff(a: str, b: str, /, *, recompute: bool = False, as_json: Json = False) -
         Read every column, rather than trust the indexes.
     """
     from subzarr.layout.diff import Difference, differences, mismatches
-    from subzarr.layout.store import open as open_store
 
-    stores = open_store(a), open_store(b)
+    stores = subzarr.open(a), subzarr.open(b)
     found, notes = differences(*stores, recompute), mismatches(*stores)
     if as_json:
         print_json({"columns": [row._asdict() for row in found], "notes": notes})
@@ -155,10 +153,9 @@ def layout(store: str, /, *, at: str | None = None, as_json: Json = False) -> No
         LON,LAT of the windows' centre. By default, in the largest column.
     """
     from subzarr.layout.costs import describe
-    from subzarr.layout.store import open as open_store
     from subzarr.points import points_at
 
-    opened, point = open_store(store), points_at([at]) if at else None
+    opened, point = subzarr.open(store), points_at([at]) if at else None
     layers = [
         describe(opened, name, point and (point.lon[0], point.lat[0])) for name in opened.layers
     ]

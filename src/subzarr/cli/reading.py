@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+import subzarr
 from subzarr.errors import InputError
 from subzarr.extras import require
 from subzarr.tasks.options import State
@@ -29,13 +30,12 @@ def sample(
 
     from subzarr.layout.grid import z7
     from subzarr.layout.layers import is_fill
-    from subzarr.layout.store import open as open_store
     from subzarr.layout.view import CellAxis
     from subzarr.points import as_text, points_at, read_points
 
     if bool(points) == bool(at):
         raise InputError("give either a CSV file of points or --at LON,LAT")
-    opened = open_store(store)
+    opened = subzarr.open(store)
     axes = [CellAxis(opened, name, level) for name in opened.layers]
     try:
         table = read_points(Path(points).read_bytes(), points) if points else points_at(at)
@@ -90,10 +90,9 @@ def export(
         A GeoTIFF's pixel size, in the units of its CRS. By default, the cells' size.
     """
     from subzarr.export import export as export_store
-    from subzarr.layout.store import open as open_store
 
     what = export_store(
-        open_store(store),
+        subzarr.open(store),
         out,
         bbox=bbox,
         region=region,
@@ -132,9 +131,8 @@ def plot(
     status
         Draw columns by state.
     """
-    from subzarr.layout.store import open as open_store
 
-    drawing, opened = require("subzarr.plot", "plot"), open_store(store)
+    drawing, opened = require("subzarr.plot", "plot"), subzarr.open(store)
     if status:
         from subzarr.tasks.status import status as status_of
 

@@ -11,8 +11,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import subzarr
 from subzarr.cli.common import USUAL_EXECUTION, ExecutionOptions
-from subzarr.cli.running import run_flow
+from subzarr.cli.running import flow_runner
 from subzarr.cli.stopping import stop_on_signals
 from subzarr.errors import InputError, SubzarrError
 from subzarr.extras import require
@@ -38,7 +39,6 @@ def demo(
     """
     from subzarr.infra import synthetic
     from subzarr.infra.minio import Minio
-    from subzarr.layout.store import open as open_store
     from subzarr.layout.targets import SOURCE_OPTIONS, STORE_OPTIONS, attempt
     from subzarr.tasks.options import Options
 
@@ -50,6 +50,7 @@ def demo(
         attempt(str(tiles), lambda: synthetic.write_tiles(tiles, _TILES))
     source, store = str(tiles), str(folder / "synthetic.zarr")
     with ExitStack() as stack:
+        run = stack.enter_context(flow_runner("build"))
         if on_minio:
             server = stack.enter_context(Minio(folder / "minio"))
             # Whole options, so that none of the user's own AWS settings can lead elsewhere.
@@ -62,15 +63,13 @@ def demo(
                 f"s3://{server.bucket}/synthetic.zarr",
             )
             server.fs.put(str(tiles), server.bucket, recursive=True)
-        run_flow(
-            "build", store=store, sources=[source], options=Options(level=12), execution=execution
-        )
+        run(store=store, sources=[source], options=Options(level=12), execution=execution)
         try:
             drawing = require("subzarr.plot", "plot")
         except InputError as error:
             print(f"No map: {error}.")
         else:
-            drawing.plot(open_store(store), folder / "map.png", title="Synthetic terrain")
+            drawing.plot(subzarr.open(store), folder / "map.png", title="Synthetic terrain")
             print(f"The map is {folder / 'map.png'}.")
     if not on_minio:
         print(f"Next, try: subzarr sample {shlex.quote(store)} --at 10.5,46.5")

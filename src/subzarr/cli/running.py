@@ -1,14 +1,19 @@
 """The commands that run a flow."""
 
+import gc
 import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+import subzarr
+from subzarr import memory
 from subzarr.cli.common import (
     NO_OPTIONS,
     USUAL_EXECUTION,
@@ -19,32 +24,50 @@ from subzarr.cli.common import (
 )
 from subzarr.cli.stopping import stop_on_signals
 from subzarr.errors import FormatError, InputError, RunError
+from subzarr.infra.prefect_server import prefect_server
 from subzarr.tasks.report import FailedRunError, Problem, Report
 
 _PARAMETER_BYTES = 200_000  # Prefect refuses a flow's parameters past 512 kB
 
 
-def run_flow(name: str, as_json: bool = False, **parameters: Any) -> None:
+@contextmanager
+def flow_runner(name: str, as_json: bool = False) -> Iterator[Callable[..., None]]:
+    """Gives a function that runs the flow and prints its report.
+
+    Callers check their arguments first, so that a mistake shows at once and no credential
+    reaches Prefect. Its embedded server starts meanwhile.
+    """
+    memory.share_one_heap()
     stop_on_signals()
     # Prefect's console log would repeat our report, with a traceback for every failed column.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from subzarr.flows.session import session
 
-    def show(report: Report) -> None:
-        if as_json:
-            problems = {
-                key: [p._asdict() for p in getattr(report, key)] for key in ("failures", "findings")
-            }
-            print_json(asdict(report) | problems)
-        else:
-            print("\n".join(report.summary()))
+    def run(**parameters: Any) -> None:
+        flow = getattr(importlib.import_module(f"subzarr.flows.{name}"), name)
+        from subzarr.flows.session import session
+        from subzarr.tasks.warm_up import warm_up
 
-    try:
-        with session():
-            show(getattr(importlib.import_module(f"subzarr.flows.{name}"), name)(**parameters))
-    except FailedRunError as error:
-        show(error.report)
-        raise
+        warm_up()
+        gc.freeze()  # or every full collection walks all that the imports made
+        try:
+            with session(started=server):
+                _show(flow(**parameters), as_json)
+        except FailedRunError as error:
+            _show(error.report, as_json)
+            raise
+
+    with nullcontext() if os.environ.get("PREFECT_API_URL") else prefect_server() as server:
+        yield run
+
+
+def _show(report: Report, as_json: bool) -> None:
+    if as_json:
+        problems = {
+            key: [p._asdict() for p in getattr(report, key)] for key in ("failures", "findings")
+        }
+        print_json(asdict(report) | problems)
+    else:
+        print("\n".join(report.summary()))
 
 
 def build(
@@ -67,20 +90,19 @@ def build(
     prune
         Drop the data of sources that have vanished, and columns that are no longer planned.
     """
-    from subzarr.tasks.recipe import settings_from
-    from subzarr.tasks.survey import look
+    with (
+        flow_runner("build", as_json) as run,
+        tempfile.NamedTemporaryFile("w", encoding="utf-8") as listing,
+    ):
+        from subzarr.tasks.recipe import settings_from
+        from subzarr.tasks.survey import look
 
-    # Before Prefect starts, so that a mistake shows at once and no credential reaches it.
-    names = list(settings_from(sources, options).get("sources", ()))
-    url = look(store)[0].url
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as listing:
+        names = list(settings_from(sources, options).get("sources", ()))
         if sum(map(len, names)) > _PARAMETER_BYTES:
             print(*names, sep="\n", file=listing, flush=True)
             names = [f"@{listing.name}"]
-        run_flow(
-            "build",
-            as_json,
-            store=url,
+        run(
+            store=look(store)[0].url,
             sources=names,
             options=options,
             prune=prune,
@@ -109,20 +131,15 @@ def backfill(
     dry_run
         List the columns, and write nothing.
     """
-    from subzarr.layout.store import open as open_store
+    if not dry_run:
+        with flow_runner("backfill", as_json) as run:
+            run(
+                store=subzarr.open(store).url, columns=list(columns), bbox=bbox, execution=execution
+            )
+        return
     from subzarr.tasks.backfill import choose
 
-    opened = open_store(store)
-    if not dry_run:
-        run_flow(
-            "backfill",
-            as_json,
-            store=opened.url,
-            columns=list(columns),
-            bbox=bbox,
-            execution=execution,
-        )
-        return
+    opened = subzarr.open(store)
     chosen = choose(opened, columns, bbox)
     ids = opened.layout.ancestors(chosen.columns)
     print(f"Would write {len(ids):,} columns.", *chosen.notes, sep="\n", file=sys.stderr)
@@ -147,20 +164,18 @@ def verify(
     sample
         How many columns to recompute from the sources.
     """
-    from subzarr.layout.store import open as open_store
-
     if sample < 0:
         raise InputError(f"--sample cannot be negative: {sample}")
     try:
-        url = open_store(store).url
+        with flow_runner("verify", as_json) as run:
+            run(store=subzarr.open(store).url, sample=sample, execution=execution)
     except FormatError as error:
-        finding = Problem("metadata", -1, error.check, str(error))
+        report = Report(
+            "verify", store, findings=[Problem("metadata", -1, error.check, str(error))]
+        )
         if as_json:
-            print_json(
-                {"kind": "verify", "store": store, "failures": [], "findings": [finding._asdict()]}
-            )
+            _show(report, as_json)
         raise RunError(f"the store's metadata is wrong: {error}") from None
-    run_flow("verify", as_json, store=url, sample=sample, execution=execution)
 
 
 def relayout(
@@ -188,15 +203,15 @@ def relayout(
     narrow
         Use the smallest type that gives back every value exactly.
     """
-    from subzarr.layout.profiles import load_profile
-    from subzarr.layout.store import open as open_store
-    from subzarr.tasks.survey import look
+    with flow_runner("relayout", as_json) as run:
+        from subzarr.layout.profiles import load_profile
+        from subzarr.tasks.survey import look
 
-    load_profile(profile or "default")
-    run_flow(
-        "relayout", as_json, store=open_store(store).url, new=look(new)[0].url, profile=profile,
-        ancestor_level=ancestor_level, precision=precision, narrow=narrow, execution=execution,
-    )  # fmt: skip
+        load_profile(profile or "default")
+        run(
+            store=subzarr.open(store).url, new=look(new)[0].url, profile=profile,
+            ancestor_level=ancestor_level, precision=precision, narrow=narrow, execution=execution,
+        )  # fmt: skip
 
 
 def serve(
@@ -219,10 +234,9 @@ def serve(
     timezone
         Of both schedules.
     """
-    from subzarr.layout.store import open as open_store
     from subzarr.tasks.survey import recorded
 
-    opened = open_store(store)
+    opened = subzarr.open(store)
     if not recorded(opened.target):
         raise InputError(f"{opened.url} has no recipe; build it once from its sources")
     from subzarr.flows.schedules import serve_store
