@@ -49,7 +49,7 @@ class IGeo7:
         return lonlats(self.placement, lattice.centres(ids).reshape(*ids.shape, 3))
 
     def corners(self, cells: ArrayLike) -> Floats:
-        """Rings (..., 6, 2) of longitude and latitude, anticlockwise; a pentagon repeats its last."""
+        """Anticlockwise rings (..., 6, 2) of lon and lat; a pentagon repeats its last."""
         ids = z7.as_cells(cells)
         vectors = lattice.corners(ids).reshape(*ids.shape, 6, 3)
         return np.stack(lonlats(self.placement, vectors), axis=-1)

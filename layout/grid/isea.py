@@ -11,8 +11,9 @@ divides the third's area alike on sphere and plane, and the point divides the ra
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from subzarr.jit import kernel
+from subzarr.jit import finite_kernel, kernel
 
 Vector = tuple[float, float, float]
 
@@ -47,37 +48,47 @@ _AXES = np.stack(
     [_unit(_VERTICES[_end] - _VERTICES[_start]), _unit(_middle - _COS * _centre), _centre], axis=1
 )
 NEXT_THIRD = 5 * _end + (_NEIGHBOURS[_end] == _apex[:, None]).argmax(axis=1)  # round the face
-_FACES = np.flatnonzero((_start < _end) & (_start < _apex))
+_INSIDE = _centre + _middle  # thirds mirror one another, so the nearest of these is a point's own
 _APOTHEM = math.sqrt(3) / 6
 _FACE_CENTRE = complex(0.5, _APOTHEM)
 _THIRD_TURN_BACK = complex(-0.5, -math.sqrt(3) / 2)
 _QUARTER_AREA = math.pi / 60  # of a third
 
 
-@kernel
-def _along(third: int, axis: int, x: float, y: float, z: float) -> float:
-    return _AXES[third, axis, 0] * x + _AXES[third, axis, 1] * y + _AXES[third, axis, 2] * z
+@finite_kernel
+def project(x: NDArray, y: NDArray, z: NDArray, thirds: NDArray[np.int64]) -> None:
+    """Turn unit vectors, in place, into the thirds that hold them and points x + iy there."""
+    nearest = np.full(len(x), -1.0)
+    for third in range(len(_INSIDE)):
+        a, b, c = _INSIDE[third, 0], _INSIDE[third, 1], _INSIDE[third, 2]
+        for i in range(len(x)):
+            nearness, best, holder = a * x[i] + b * y[i] + c * z[i], nearest[i], thirds[i]
+            nearest[i], thirds[i] = max(nearness, best), third if nearness > best else holder
+    for i in range(len(x)):
+        x[i], y[i], z[i] = _in_axes(thirds[i], x[i], y[i], z[i])
+    for i in range(len(x)):
+        side, out, up = x[i], max(y[i], 1e-100), z[i]
+        slant = math.sqrt(out**2 + (side * _SIN) ** 2)
+        # A right spherical triangle with legs a and b has tan(area/2) = tan(a/2)·tan(b/2).
+        foot = _small_atan(_TAN_HALF * side * _SIN / (out + slant)) / _QUARTER_AREA
+        ray = math.sqrt((side**2 + out**2) * slant / ((1 + up) * (slant - _COS * out)))
+        x[i], y[i] = (1 + ray * foot) / 2, (1 - ray) * _APOTHEM
 
 
-@kernel
-def project(x: float, y: float, z: float) -> tuple[int, complex]:
-    """The third that holds a unit vector, and the point in that third's plane."""
-    face, up = 0, -1.0
-    for candidate in _FACES:
-        height = _along(candidate, 2, x, y, z)
-        face, up = (candidate if height > up else face), max(height, up)
-    third, out = face, -1.0
-    for _ in range(3):
-        reach = _along(face, 1, x, y, z)
-        third, out, face = (face if reach > out else third), max(reach, out), NEXT_THIRD[face]
-    if out <= 0:
-        return third, _FACE_CENTRE
-    side = _along(third, 0, x, y, z)
-    slant = math.sqrt(out**2 + (side * _SIN) ** 2)
-    # A right spherical triangle with legs a and b has tan(area/2) = tan(a/2)·tan(b/2).
-    foot = math.atan(_TAN_HALF * side * _SIN / (out + slant)) / _QUARTER_AREA
-    ray = math.sqrt((side**2 + out**2) / ((1 + up) * (1 - _COS * out / slant)))
-    return third, _FACE_CENTRE + complex(ray * foot / 2, -ray * _APOTHEM)
+@finite_kernel
+def _in_axes(third: int, x: float, y: float, z: float) -> Vector:
+    return (
+        _AXES[third, 0, 0] * x + _AXES[third, 0, 1] * y + _AXES[third, 0, 2] * z,
+        _AXES[third, 1, 0] * x + _AXES[third, 1, 1] * y + _AXES[third, 1, 2] * z,
+        _AXES[third, 2, 0] * x + _AXES[third, 2, 1] * y + _AXES[third, 2, 2] * z,
+    )
+
+
+@finite_kernel
+def _small_atan(t: float) -> float:
+    """Exact to rounding below 0.06, and unlike the library's it vectorises."""
+    s = t * t
+    return t * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * (1 / 9 - s / 11)))))
 
 
 @kernel

@@ -11,9 +11,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr.jit import kernel
+from subzarr.jit import finite_kernel, kernel
 from subzarr.layout.grid import isea, z7
-from subzarr.layout.grid.placement import Floats, Placement, to_vector
+from subzarr.layout.grid.placement import Floats, Placement, to_vectors
+from subzarr.layout.runs import Integers
 
 _ROOT3 = math.sqrt(3)
 _OMEGA = complex(-0.5, _ROOT3 / 2)
@@ -104,62 +105,90 @@ def subtree_offsets(level: int, depth: int) -> NDArray[np.complex128]:
     return offsets
 
 
-def _digit_table(omega: int) -> NDArray[np.int64]:
-    """By (a + bω) mod 7, where ω stands for `omega`: the digit and its step (a, b)."""
-    table = np.zeros((7, 3), np.int64)
-    table[_UNITS @ (1, omega) % 7] = np.column_stack([_DIGITS, _UNITS])
+def _packed(digits: NDArray[np.int64]) -> int:
+    """A table of digits in one integer, since a shift vectorises better than a look-up."""
+    return int(np.sum(digits << 3 * np.arange(len(digits))))
+
+
+def _digits_by_remainder(per_a: int, per_b: int) -> int:
+    table = np.zeros(7, np.int64)
+    table[3 + _UNITS @ (per_a, per_b)] = _DIGITS
+    return _packed(table)
+
+
+# By a level's parity: seven times the parent of a + bω, as multiples of a and b.
+_TO_PARENT = np.array([[2.0, 1, -1, 3], [3, -1, 1, 2]])
+_LAST_DIGIT = np.array([_digits_by_remainder(2, 1), _digits_by_remainder(3, -1)])
+# By sixths of a turn: what each digit becomes.
+_TURNED = np.array(
+    [_packed(np.append(0, _DIGITS[(_DIRECTIONS[1:] + turn) % 6])) for turn in range(6)]
+)
+_POINTS_AT_ONCE = 512
+
+
+@finite_kernel
+def _round_to_lattice(x: Floats, y: Floats, level: int) -> None:
+    """Turn points, in place, into the nearest lattice points a + bω."""
+    scale = 1 / SPACING[level]
+    for i in range(len(x)):
+        b = (x[i] * scale.imag + y[i] * scale.real) * (2 / _ROOT3)
+        a = x[i] * scale.real - y[i] * scale.imag + b / 2
+        # Three families of lines cut the plane into triangles that each have one nearest point.
+        p, q, r = np.floor(2 * a - b), np.floor(2 * b - a), np.floor(a + b)
+        x[i], y[i] = np.rint((p + r + 1) * (1 / 3)), np.rint((q + r + 1) * (1 / 3))
+
+
+@finite_kernel
+def _climb(a: Floats, b: Floats, level: int, digits: Integers, leads: Integers) -> None:
+    """Go from each point to its parent, up to a corner of the face, noting the digits."""
+    digits[:], leads[:] = 0, 0
+    for place in range(level, 0, -1):
+        (aa, ab, ba, bb), table = _TO_PARENT[place % 2], _LAST_DIGIT[place % 2]
+        for i in range(len(a)):
+            seven_a, seven_b, lead = aa * a[i] + ab * b[i], ba * a[i] + bb * b[i], leads[i]
+            a[i], b[i] = parent, _ = np.rint(seven_a * (1 / 7)), np.rint(seven_b * (1 / 7))
+            digit = table >> 3 * np.int64(seven_a - 7 * parent + 3) & 7
+            digits[i] |= digit << (60 - 3 * place)
+            leads[i] = digit if digit else lead
+
+
+@kernel
+def _bases_and_turns() -> Integers:
+    """By third, corner and first digit: the base, and how its own plane turns the digits."""
+    table = np.empty((60, 3, 7, 2), np.int64)
+    for first in range(60):
+        third = first
+        for corner in range(3):
+            for lead, direction in enumerate(_DIRECTIONS):
+                chart = third - third % 5 + (third + (direction - 2 * corner + 2) % 6 - 2) % 5
+                table[first, corner, lead, 0] = z7.base_cell(third // 5)
+                table[first, corner, lead, 1] = _TURNED[
+                    (_direction_of_chart(chart) - direction) % 6
+                ]
+            third = isea.NEXT_THIRD[third]
     return table
 
 
-_ODD, _EVEN = _digit_table(2), _digit_table(4)
-# By sixths of a turn, then digit.
-_TURNED = np.array([np.append(0, _DIGITS[(_DIRECTIONS[1:] + turn) % 6]) for turn in range(6)])
-
-
 @kernel
-def _nearest(point: complex) -> tuple[int, int]:
-    """The lattice point a + bω nearest to `point`."""
-    b = point.imag * (2 / _ROOT3)
-    a = point.real + b / 2
-    # The three families of lattice lines cut the plane into triangles with one nearest corner.
-    p, q, r = math.floor(2 * a - b), math.floor(2 * b - a), math.floor(a + b)
-    return (p + r + 2) // 3, (q + r + 2) // 3
-
-
-@kernel
-def _cell_of(third: int, a: int, b: int, level: int) -> int:
-    digits, lead = 0, 0
-    for place in range(level, 0, -1):  # take off a step, then divide by the level's multiplier
-        if place % 2:
-            row = (a + 2 * b) % 7
-            digit, a, b = _ODD[row, 0], a - _ODD[row, 1], b - _ODD[row, 2]
-            a, b = (3 * a - b) // 7, (a + 2 * b) // 7
-        else:
-            row = (a + 4 * b) % 7
-            digit, a, b = _EVEN[row, 0], a - _EVEN[row, 1], b - _EVEN[row, 2]
-            a, b = (2 * a + b) // 7, (3 * b - a) // 7
-        digits |= digit << (60 - 3 * place)
-        lead = digit or lead
-    # What is left is a corner of the face. Turn the digits into that base's own plane.
-    corner = a + b
-    for _ in range(corner):
-        third = isea.NEXT_THIRD[third]
-    sides = (_DIRECTIONS[lead] - 2 * corner + 2) % 6 - 2
-    chart = third - third % 5 + (third + sides) % 5
-    turn = (_direction_of_chart(chart) - _DIRECTIONS[lead]) % 6
-    cell = (third // 5) << 60 | (1 << (60 - 3 * level)) - 1
-    for place in range(1, level + 1):
-        cell |= _TURNED[turn, z7.digit_of(digits, place)] << (60 - 3 * place)
-    return cell
-
-
-@kernel
-def cells_at(placement: Placement, lon: Floats, lat: Floats, level: int) -> NDArray[np.int64]:
-    cells = np.empty(len(lon), np.int64)
-    steps_per_unit = 1 / SPACING[level]
-    for i in range(len(lon)):
-        x, y, z = to_vector(placement, lon[i], lat[i])
-        third, point = isea.project(x, y, z)
-        a, b = _nearest(point * steps_per_unit)
-        cells[i] = _cell_of(third, a, b, level)
+def cells_at(placement: Placement, lon: Floats, lat: Floats, level: int) -> Integers:
+    """Each step is a loop of its own over a few hundred points, which vectorises."""
+    cells, table = np.empty(len(lon), np.int64), _bases_and_turns()
+    for start in range(0, len(lon), _POINTS_AT_ONCE):
+        some = slice(start, start + _POINTS_AT_ONCE)
+        ids = cells[some]
+        count = len(ids)
+        x, y, z = np.empty(count), np.empty(count), np.empty(count)
+        thirds, digits, turns = np.zeros_like(ids), np.empty_like(ids), np.empty_like(ids)
+        to_vectors(placement, lon[some], lat[some], x, y, z)
+        isea.project(x, y, z, thirds)
+        _round_to_lattice(x, y, level)
+        _climb(x, y, level, digits, turns)
+        for i in range(count):
+            corner, lead = int(x[i] + y[i]), turns[i]
+            ids[i], turns[i] = table[thirds[i], corner, lead, 0], table[thirds[i], corner, lead, 1]
+        for place in range(1, level + 1):
+            for i in range(count):
+                ids[i] = z7.with_digit(
+                    ids[i], place, turns[i] >> 3 * z7.digit_of(digits[i], place) & 7
+                )
     return cells

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr.jit import kernel
+from subzarr.jit import finite_kernel, kernel
 from subzarr.layout.grid.isea import Vector
 
 Floats = NDArray[np.float64]
@@ -15,6 +15,9 @@ Series = tuple[float, ...]  # of sin 2φ, sin 4φ, ...
 SEMI_MAJOR_AXIS = 6378137.0
 INVERSE_FLATTENING = 298.257223563
 AUTHALIC_RADIUS = 6371007.180918475
+_TAYLOR = np.array(
+    [[(-1) ** k / math.factorial(2 * k + odd) for odd in (0, 1)] for k in range(11)]
+)[::-1].copy()
 
 
 class Placement(NamedTuple):
@@ -46,21 +49,36 @@ PLACEMENTS = {"wgs84": _on_wgs84(11.2), "sphere": Placement(11.25, 0.0, (0.0,) *
 @kernel
 def _shift(series: Series, sin: float, cos: float) -> float:
     twice_cos = 2 * (cos - sin) * (cos + sin)
-    total, previous = 0.0, 0.0
-    for term in series[::-1]:  # Clenshaw's recurrence
-        total, previous = term + twice_cos * total - previous, total
-    return 2 * sin * cos * total
+    total = series[2] + twice_cos * series[3]  # Clenshaw's recurrence
+    total, previous = series[1] + twice_cos * total - series[3], total
+    return 2 * sin * cos * (series[0] + twice_cos * total - previous)
 
 
-@kernel
-def to_vector(placement: Placement, lon: float, lat: float) -> Vector:
-    lam, phi = math.radians(lon - placement.vertex_longitude), math.radians(lat)
-    sin, cos = math.sin(phi), math.cos(phi)
-    shift = _shift(placement.to_authalic, sin, cos)
-    # The shift is under 0.003, so these few terms are its sine and cosine.
-    sin_shift, cos_shift = shift - shift**3 / 6, 1 - shift**2 / 2 + shift**4 / 24
-    sin, cos = sin * cos_shift + cos * sin_shift, cos * cos_shift - sin * sin_shift
-    return cos * math.cos(lam), cos * math.sin(lam), sin
+@finite_kernel
+def _sin_cos(angle: float) -> tuple[float, float]:
+    """Within a quarter turn, by Taylor's series: unlike the library's, it vectorises."""
+    sin = cos = 0.0
+    for k in range(len(_TAYLOR)):
+        sin, cos = sin * angle**2 + _TAYLOR[k, 1], cos * angle**2 + _TAYLOR[k, 0]
+    return sin * angle, cos
+
+
+@finite_kernel
+def to_vectors(
+    placement: Placement, lon: Floats, lat: Floats, x: Floats, y: Floats, z: Floats
+) -> None:
+    for i in range(len(lon)):
+        turns = (lon[i] - placement.vertex_longitude) / 360
+        sin, cos = _sin_cos((turns - np.rint(turns)) * math.pi)  # of half the longitude
+        x[i], y[i] = (cos - sin) * (cos + sin), 2 * sin * cos
+    for i in range(len(lat)):
+        sin, cos = _sin_cos(math.radians(lat[i]))
+        shift = _shift(placement.to_authalic, sin, cos)
+        # The shift is under 0.003, so these few terms are its sine and cosine.
+        sin_shift, cos_shift = shift * (1 - shift**2 / 6), 1 - shift**2 * (0.5 - shift**2 / 24)
+        z[i], cos = sin * cos_shift + cos * sin_shift, cos * cos_shift - sin * sin_shift
+        x[i] *= cos
+        y[i] *= cos
 
 
 @kernel
