@@ -29,6 +29,22 @@ def full_turn(crs: str) -> float:
     return round(math.tau / parsed.axis_info[0].unit_conversion_factor, 9)
 
 
+def _hidden(crs: str, lon: Floats, lat: Floats, x: Floats, y: Floats) -> NDArray[np.bool_]:
+    """Whether each point has no image, or one that belongs to another point."""
+    lon_back, lat_back = transformer(crs).transform(x, y, direction="INVERSE")
+    with np.errstate(invalid="ignore"):
+        east = ((lon_back - lon + 180) % 360 - 180) * np.cos(np.radians(lat))
+        return ~(np.hypot(east, lat_back - lat) < 0.01)
+
+
+@cache
+def _folds(crs: str) -> bool:
+    """Whether PROJ lays far ground over near, as for a geostationary view of a sphere."""
+    lon, lat = np.meshgrid(np.arange(-177.0, 180, 10), np.arange(-83.0, 90, 10))
+    x, y = transformer(crs).transform(lon, lat)
+    return bool((_hidden(crs, lon, lat, x, y) & np.isfinite(x + y)).any())
+
+
 def invert(transform: Transform) -> Transform:
     a, b, c, d, e, f = transform
     det = a * e - b * d
@@ -54,8 +70,9 @@ class Frame:
         return 0.0
 
     def place(self, vectors: Floats) -> tuple[Floats, Floats]:
-        x, y = transformer(self.crs).transform(*lonlats(self.placement, vectors), inplace=True)
-        lost = ~np.isfinite(x + y)
+        lon, lat = lonlats(self.placement, vectors)
+        x, y = transformer(self.crs).transform(lon, lat)
+        lost = _hidden(self.crs, lon, lat, x, y) if _folds(self.crs) else ~np.isfinite(x + y)
         x[lost] = y[lost] = np.nan
         if turn := full_turn(self.crs):
             x -= np.round((x - self.middle) / turn) * turn
@@ -93,7 +110,7 @@ class Graticule(Frame):
         return full_turn(self.crs)
 
     def height(self, y: Floats, pole: Floats | float) -> Floats:
-        """The area between a parallel and a pole (+1 or -1), which keeps its digits near that pole."""
+        """The area from a pole (+1 or -1) to a parallel, which keeps its digits near that pole."""
         from_pole = np.clip(math.pi / 2 - pole * y * (math.tau / self.period), 0, math.pi)
         drop = 2 * np.sin(from_pole / 2) ** 2
         e2, sine = self.placement.eccentricity_squared, 1 - drop

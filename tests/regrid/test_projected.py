@@ -45,10 +45,17 @@ def test_a_map_of_the_world_has_no_seam(tmp_path, crs, right, top, level):
     oracle.assert_means(tmp_path / "s", [path], cells, steps=16)
 
 
-@pytest.mark.parametrize("transform", [
-    (0.01, 0, 10, 0, 0.01, 46), (-0.01, 0, 10.3, 0, -0.01, 46), (0.01, 0, 350, 0, -0.01, 46),
-    (0.008, 0.006, 10, 0.006, -0.008, 46), (0.008, 0.003, 179.9, 0.001, -0.008, 46),
-], ids=["south up", "east to west", "0 to 360", "rotated", "sheared across the antimeridian"])  # fmt: skip
+@pytest.mark.parametrize(
+    "transform",
+    [
+        (0.01, 0, 10, 0, 0.01, 46),
+        (-0.01, 0, 10.3, 0, -0.01, 46),
+        (0.01, 0, 350, 0, -0.01, 46),
+        (0.008, 0.006, 10, 0.006, -0.008, 46),
+        (0.008, 0.003, 179.9, 0.001, -0.008, 46),
+    ],
+    ids=["south up", "east to west", "0 to 360", "rotated", "sheared across the antimeridian"],
+)
 def test_unusual_transforms(tmp_path, transform):
     path = raster(tmp_path / "a.tif", noise(30, 30), transform)
     build(tmp_path / "s", path, level=10, ancestor_level=6)
@@ -59,3 +66,22 @@ def test_degrees_of_another_kind(tmp_path):
     path = raster(tmp_path / "a.tif", noise(30, 30), (0, 54, 0.01), "EPSG:4807")  # grads from Paris
     assert np.isfinite(build(tmp_path / "s", path, level=10).sample(2.4, 48.5)["value"])
     oracle.assert_means(tmp_path / "s", [path], oracle.cells_over(path, 10, 15))
+
+
+def test_the_far_side_of_a_sphere_does_not_show_through(tmp_path):
+    path = raster(
+        tmp_path / "a.tif",
+        np.ones((55, 55), "f4"),
+        (-55e5, 55e5, 2e5),
+        "+proj=geos +h=35785831 +R=6371000",
+    )
+    store = build(tmp_path / "s", path, level=3)
+    assert str(store.sample([0, 60, 70, -75], [0, 30, 70, -65])["value"]) == "[ 1.  1. nan nan]"
+
+
+def test_a_tile_that_overhangs_the_edge_of_its_map(tmp_path):
+    crs, side = "+proj=sinu +R=6371007.181", 1111950.52
+    path = raster(tmp_path / "a.tif", noise(40, 40), (17 * side, -side, side / 40), crs)
+    store = build(tmp_path / "s", path, level=6, ancestor_level=4)
+    assert np.isfinite(store.sample(179.5, np.linspace(-18, -10.5, 200))["value"]).all()
+    assert np.isnan(store.sample(-179.5, np.linspace(-18, -10.5, 200))["value"]).all()
