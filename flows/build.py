@@ -29,11 +29,11 @@ def build(
         run.check_memory(recipe.layout, len(recipe.outputs))
         if not past and (not options or options.level is None):
             run.report.notes.append(recipe.level_note())
-        job = establish(target, past, plan)
+        job = establish(target, past, plan, prune)
         opened = job.load()[0]
         states = States(opened, Index(opened), plan.columns, plan.fingerprints)
         write_from_sources(run, job, states.columns("missing", "damaged", "stale", "unrecorded"))
-        removed = states.columns("unplanned")[: None if prune else 0]
+        removed = states.columns("unplanned") if prune else plan.columns[:0]
         if len(removed):
             keys = [
                 array.key(column) for array in opened.arrays.values() for column in removed.tolist()

@@ -72,7 +72,7 @@ def fan_out(
             task, {"name": name, "crew": crew, "work": work, "columns": some}
         )
         running[future] = some
-        future.wrapped_future.add_done_callback(lambda _: finished.put(future))  # type: ignore[attr-defined]
+        future.wrapped_future.add_done_callback(lambda _: finished.put(future))
         task_runs_by_flow_run[flow_run.id] += 1
 
     def fail(column: int, cause: str) -> None:

@@ -9,7 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 from prefect import get_client, get_run_logger
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+)
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.concurrency.sync import concurrency
 from prefect.exceptions import ObjectAlreadyExists
@@ -181,9 +185,12 @@ class Run:
         # Indented as code, so that no path or message is taken for Markdown.
         text = "".join(f"    {line}\n" for line in "\n".join(report.summary()).splitlines())
         create_markdown_artifact(text, key=f"{report.kind}-summary")
-        if problems := report.failures + report.findings:
-            table = [problem._asdict() for problem in problems[:_ROWS_IN_AN_ARTIFACT]]
-            create_table_artifact(table, key=f"{report.kind}-failures")
+        problems = report.failures + report.findings
+        table = [problem._asdict() for problem in problems[:_ROWS_IN_AN_ARTIFACT]]
+        create_table_artifact(table, key=f"{report.kind}-failures")
+        if not self._runner:
+            create_progress_artifact(100.0, description="No column needed work")
+        if problems:
             raise FailedRunError(report)
 
 

@@ -32,17 +32,21 @@ def runner_for(execution: Execution) -> Iterator[Runner]:
     if not execution.dask:
         memory.share_one_heap()
         slots = THREADS_PER_WORKER * workers
-        with ThreadPoolTaskRunner[Any](max_workers=slots) as threads:
-            yield Runner(threads, workers, slots, remote=False)
+        with ThreadPoolTaskRunner[Any](max_workers=slots) as pool:
+            yield Runner(pool, workers, slots, remote=False)
         return
     prefect_dask, distributed = require("prefect_dask", "dask"), require("distributed", "dask")
     with ExitStack() as stack:
         address = execution.dask
         if address == "local":
             cluster = distributed.LocalCluster(
-                n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, silence_logs=logging.CRITICAL,
-            )  # fmt: skip
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                silence_logs=logging.CRITICAL,
+            )
             address = stack.enter_context(cluster).scheduler_address
         tasks = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": 10})
         try:

@@ -1,4 +1,4 @@
-"""Deployments for one store: a scheduled build, a scheduled verify, and a backfill to start by hand."""
+"""A store's deployments: a scheduled build and verify, and a backfill to start by hand."""
 
 import hashlib
 import re

@@ -43,8 +43,8 @@ def _check_reachable(url: str) -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise InputError(
-                f"Prefect's server at {url.rpartition('@')[2]} does not answer ({error}); start it, "
-                "or unset PREFECT_API_URL to use an embedded one"
+                f"Prefect's server at {url.rpartition('@')[2]} does not answer ({error}); "
+                "start it, or unset PREFECT_API_URL to use an embedded one"
             )
 
 

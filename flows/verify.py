@@ -50,6 +50,6 @@ def verify(store: str, sample: int = 8, execution: Execution | None = None) -> R
             report.recomputed = checker.checked
             if skipped := len(chosen) - checker.checked:
                 report.notes.append(
-                    f"{skipped:,} sampled columns were not recomputed: their sources have changed or gone."
+                    f"Did not recompute {skipped:,} columns whose sources have changed or gone."
                 )
     return run.report

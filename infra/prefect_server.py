@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Any
 
 from subzarr.errors import SubzarrError
 
@@ -72,7 +72,7 @@ def prefect_server(scheduling: bool = False) -> Iterator[Server]:
 
 
 def _serve(descriptor: int, scheduling: bool) -> None:
-    servers = []
+    servers: list[Any] = []
 
     def stop_with_parent() -> None:
         sys.stdin.buffer.read()

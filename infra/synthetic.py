@@ -60,9 +60,21 @@ def write_tiles(
         path = folder / name / f"{name}.tif"
         path.parent.mkdir(parents=True, exist_ok=True)
         with rasterio.open(
-            path, "w", "GTiff", width, height, 1, header.crs, rasterio.Affine(*header.transform),
-            "float32", tiled=True, blockxsize=block, blockysize=block, compress="deflate", predictor=3,
-        ) as tile:  # fmt: skip
+            path,
+            "w",
+            "GTiff",
+            width,
+            height,
+            1,
+            header.crs,
+            rasterio.Affine(*header.transform),
+            "float32",
+            tiled=True,
+            blockxsize=block,
+            blockysize=block,
+            compress="deflate",
+            predictor=3,
+        ) as tile:
             tile.update_tags(TIFFTAG_IMAGEDESCRIPTION=LABEL)
             tile.write(field(lon[None, :], lat[:, None]).astype(np.float32), 1)
         return path

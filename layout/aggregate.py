@@ -1,4 +1,4 @@
-"""A layer at coarser levels: each cell sums up its valid descendants, as suits the layer's method."""
+"""A layer at coarser levels: each cell aggregates its valid descendants by the layer's method."""
 
 from typing import NamedTuple
 

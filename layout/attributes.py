@@ -96,9 +96,10 @@ def _parse_placement(dggs: Mapping[str, Any]) -> str:
         if declared == (known.vertex_longitude, ELLIPSOIDS[name].get("inverse_flattening")):
             return name
     raise FormatError(
-        "placement", f"{declared[0]} on {ellipsoid or 'a sphere'}",
+        "placement",
+        f"{declared[0]} on {ellipsoid or 'a sphere'}",
         "support for 11.2 on WGS84 and 11.25 on a sphere",
-    )  # fmt: skip
+    )
 
 
 def _spell(fill: Any) -> Any:

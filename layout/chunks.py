@@ -1,6 +1,6 @@
 """Reading parts of columns: only the inner chunks that are needed, through a bounded cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from subzarr.errors import DamagedError, StorageError
 from subzarr.layout.codecs import ABSENT, ColumnCodec
 from subzarr.layout.metadata import Array
 from subzarr.layout.runs import Integers, Runs
+from subzarr.layout.targets import concurrently
 
 CACHE_BYTES = 128 << 20
 _INDEX = -1  # its place in the cache, beside the chunks' numbers
@@ -29,8 +30,8 @@ def byte_ranges(index: NDArray[np.uint64], numbers: Integers) -> Runs:
 
 
 class ChunkReader:
-    def __init__(self, fetch: Fetch) -> None:
-        self._fetch, self.cache = fetch, ArrayCache(CACHE_BYTES)
+    def __init__(self, fetch: Fetch, threads: int = 1) -> None:
+        self._fetch, self._threads, self.cache = fetch, threads, ArrayCache(CACHE_BYTES)
 
     def forget(self, array: Array, column: int) -> None:
         if self.cache.size:
@@ -91,7 +92,7 @@ class ChunkReader:
                 return False
             index = codec.index(data)
             self.cache.put(key, index)
-        pieces = [(0, data)] if whole else list(self._ranges(array, column, index, list(into)))
+        pieces = [(0, data)] if whole else self._ranges(array, column, index, list(into))
         for number, row in into.items():
             offset, size = index[number].tolist()
             if offset == ABSENT:
@@ -103,7 +104,9 @@ class ChunkReader:
 
     def _ranges(
         self, array: Array, column: int, index: NDArray[np.uint64], numbers: list[int]
-    ) -> Iterator[tuple[int, bytes | None]]:
+    ) -> list[tuple[int, bytes | None]]:
         ranges = byte_ranges(index, np.array(numbers))
-        for start, stop in zip(ranges.starts.tolist(), ranges.stops.tolist(), strict=True):
-            yield start, self._fetch(array, column, start, stop)
+        spans = zip(ranges.starts.tolist(), ranges.stops.tolist(), strict=True)
+        return concurrently(
+            lambda span: (span[0], self._fetch(array, column, *span)), spans, self._threads
+        )

@@ -35,7 +35,7 @@ class Cost:
 
 
 def describe(store: Store, name: str, at: tuple[float, float] | None = None) -> dict[str, Any]:
-    """A layer's storage, and the cost of square windows around `at`: by default, the fullest column."""
+    """A layer's storage, and the cost of windows around `at`, or else its fullest column."""
     array = store.array(name)
     entries, codec = Index(store).entries(array), array.codec
     stored = int(entries.sizes.sum())
@@ -120,8 +120,6 @@ def _cost(array: Array, runs: Runs, object_of: Callable[[int], bytes | None]) ->
     for column in np.unique(columns).tolist():
         wanted = rows[slice(*columns.searchsorted([column, column + 1]))]
         reader.take(array, column, wanted)
-        cost.decoded += (
-            np.count_nonzero(np.bincount(wanted // length)) * length if object_of(column) else 0
-        )
-    cost.decoded = int(cost.decoded)
+        if object_of(column):
+            cost.decoded += int(np.count_nonzero(np.bincount(wanted // length))) * length
     return cost

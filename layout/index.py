@@ -41,7 +41,7 @@ def describe(array: Array, column: int, values: NDArray, size: int) -> Row:
 
 
 class Entries(NamedTuple):
-    """An array's objects in ascending order, with the index's row for each: nulls if it has none."""
+    """An array's objects in ascending order, each with its row of the index, or nulls."""
 
     columns: Integers
     sizes: Integers

@@ -117,7 +117,7 @@ class Layer:
             raise InputError(f"values must be numbers, not {values.dtype}")
         absent = np.isnan(values)
         if np.ma.is_masked(given):
-            absent |= np.ma.getmaskarray(given)
+            absent |= np.ma.getmaskarray(np.ma.asarray(given))
         if not absent.any():
             values = _exactly(values, self.dtype)
         else:
@@ -142,10 +142,14 @@ class Layer:
             codes[absent] = np.nan
         with np.errstate(over="ignore"):
             codes = codes.astype(packing.dtype)
-        if not packing.max_error and (lost := (self.decode(codes) != values) & ~absent).any():
+        with np.errstate(invalid="ignore"):
+            errors = np.abs(self.decode(codes).astype(float) - values)
+        # Decoding a lossy code rounds too.
+        allowed = packing.max_error and packing.max_error + 1e-15 * np.abs(values)
+        if (lost := (errors > allowed) & ~absent).any():
             raise InputError(
-                f"{values[lost][0]} does not fit the narrowed type {packing.dtype} exactly; "
-                "relayout the store without --narrow"
+                f"{values[lost][0]} does not fit the narrowed type {packing.dtype}; "
+                "build a new store, and narrow that"
             )
         return codes
 

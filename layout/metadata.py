@@ -89,7 +89,7 @@ def make_documents(
             attrs["_ARRAY_DIMENSIONS"] = list(dimensions)
         else:
             array["dimension_names"] = dimensions
-        keys = {"name": "v2" if version == 2 else "default", "separator": "."}
+        keys: Any = {"name": "v2" if version == 2 else "default", "separator": "."}
         codecs = _codecs(rule, version)
         return group.create_array(
             name, attributes=attrs, compressors=codecs, chunk_key_encoding=keys, **array
@@ -100,9 +100,14 @@ def make_documents(
         if version == 3 and layer.stored_dtype.kind != "f":
             attrs["_FillValue"] = layer.stored_fill  # where xarray looks in v3
         add(
-            name, ("ancestor", dimension), attrs, dtype=layer.stored_dtype,
-            fill_value=layer.stored_fill, shape=(layout.column_count, capacity), chunks=(1, capacity),
-        )  # fmt: skip
+            name,
+            ("ancestor", dimension),
+            attrs,
+            dtype=layer.stored_dtype,
+            fill_value=layer.stored_fill,
+            shape=(layout.column_count, capacity),
+            chunks=(1, capacity),
+        )
 
     for name, layer in layers.items():
         add_layer(name, layer, "subzone", layout.capacity)
@@ -112,10 +117,14 @@ def make_documents(
     if coordinate:
         count = layout.column_count
         ids = add(
-            attributes.COORDINATE, ("ancestor",), {"grid_name": "igeo7", "level": layout.ancestor_level},
-            dtype="uint64", shape=(count,), chunks=(min(count, _IDS_IN_A_CHUNK),),
+            attributes.COORDINATE,
+            ("ancestor",),
+            {"grid_name": "igeo7", "level": layout.ancestor_level},
+            dtype="uint64",
+            shape=(count,),
+            chunks=(min(count, _IDS_IN_A_CHUNK),),
             fill_value=None if version == 2 else 0,
-        )  # fmt: skip
+        )
         ids[:] = layout.grid.unrank(np.arange(count), layout.ancestor_level)
     documents = {key: value.to_bytes() for key, value in objects.items()}
     return documents | {ROOTS[version]: consolidate(documents, version)}

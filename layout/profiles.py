@@ -22,9 +22,11 @@ class Rule(BaseModel):
     dtype: str = "*"
     dimensions: tuple[str, ...] | None = None
     sharded: bool | None = None
-    chunk_depth: int | None = Field(None, ge=2, le=9)  # inner chunks hold 7**chunk_depth cells
+    chunk_depth: int | None = Field(
+        default=None, ge=2, le=9
+    )  # inner chunks hold 7**chunk_depth cells
     compressor: Compressor | None = None
-    level: int | None = Field(None, ge=1, le=22)
+    level: int | None = Field(default=None, ge=1, le=22)
     shuffle: Literal["noshuffle", "shuffle", "bitshuffle"] | None = None
     checksum: bool | None = None
 
@@ -93,7 +95,7 @@ BUILT_IN = {
     "default": _DEFAULT,
     "unsharded": _like_default(sharded=False),
     "fast": _like_default(compressor="blosc-lz4", level=5),
-    "archival": _like_default(sharded=False, level=8),  # Blosc's 8 is zstd's 20
+    "archival": _like_default(sharded=False, level=9),  # Blosc's 9 is zstd's highest
     "julia": _like_default(sharded=False, compressor="blosc-lz4", level=5, checksum=False),
 }
 

@@ -6,7 +6,9 @@ import io
 import json
 import time
 import uuid
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -35,24 +37,34 @@ class Revision(NamedTuple):
     origin: str | None = None  # for a relayout, the content of its input
 
 
+def _payload(target: Target, digest: str) -> bytes | None:
+    """Its canonical bytes, or None if it is lost or damaged."""
+    compressed = target.get(f"{_PAYLOADS}/{digest}.json.gz")
+    with suppress(OSError, EOFError, zlib.error):
+        if hashlib.sha256(data := gzip.decompress(compressed or b"")).hexdigest() == digest:
+            return data
+    return None
+
+
 def put_payload(target: Target, content: Any) -> str:
     data = json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
     digest = hashlib.sha256(data).hexdigest()
-    if target.get(key := f"{_PAYLOADS}/{digest}.json.gz", 0, 1) is None:
-        target.put(key, gzip.compress(data, 3, mtime=0))
+    if _payload(target, digest) is None:
+        target.put(f"{_PAYLOADS}/{digest}.json.gz", gzip.compress(data, 3, mtime=0))
     return digest
 
 
 def get_payload(target: Target, digest: str) -> Any:
-    key = f"{_PAYLOADS}/{digest}.json.gz"
-    compressed = target.get(key)
-    try:
-        data = gzip.decompress(compressed or b"")
-    except Exception:  # gzip and zlib have three kinds between them
-        data = b""
-    if hashlib.sha256(data).hexdigest() != digest:
-        raise DamagedError(f"{target.url}/{key} is lost or damaged")
+    if (data := _payload(target, digest)) is None:
+        raise _lost_recipe(target, f"{_PAYLOADS}/{digest}.json.gz")
     return json.loads(data)
+
+
+def _lost_recipe(target: Target, key: str) -> DamagedError:
+    return DamagedError(
+        f"{target.url}/{key} is lost or damaged; delete {_REVISIONS}, "
+        "and build again with the sources, the options and --prune"
+    )
 
 
 def latest_revision(target: Target) -> Revision | None:
@@ -63,7 +75,7 @@ def latest_revision(target: Target) -> Revision | None:
     try:
         return Revision(**json.loads(target.get(key) or b""))
     except (ValueError, TypeError):
-        raise DamagedError(f"{target.url}/{key} is damaged; delete it and build again") from None
+        raise _lost_recipe(target, key) from None
 
 
 def revise(

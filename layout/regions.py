@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import shapely
@@ -18,7 +18,8 @@ from subzarr.layout.grid.igeo7 import IGeo7
 from subzarr.layout.runs import Integers, Runs
 
 Box = Sequence[float] | str  # west, south, east, north
-Region = shapely.Geometry | Mapping[str, Any] | str | os.PathLike[str]  # or GeoJSON, or its file
+# A geometry, GeoJSON, or a GeoJSON file.
+Region: TypeAlias = shapely.Geometry | Mapping[str, Any] | str | os.PathLike[str]
 
 _NODES_AT_ONCE = 1 << 13
 _MOST_EDGE_NODES = 20_000_000

@@ -31,6 +31,12 @@ class Runs:
     def __len__(self) -> int:
         return int(self._before[-1])
 
+    def __and__(self, other: "Runs") -> "Runs":
+        """The ranks in both; each must be disjoint and ascending."""
+        starts, stops = np.sort(np.hstack([[self.starts, self.stops], [other.starts, other.stops]]))
+        shared = starts[1:] < stops[:-1]
+        return Runs(starts[1:][shared], stops[:-1][shared])
+
     def ranks(self) -> Integers:
         shifts = np.repeat(self.starts - self._before[:-1], self.stops - self.starts)
         return shifts + np.arange(len(self))

@@ -14,13 +14,15 @@ from subzarr.layout.hashing import HashTree
 from subzarr.layout.layers import Layer, is_fill
 from subzarr.layout.metadata import Array
 from subzarr.layout.subzones import Column
-from subzarr.layout.targets import Options, Target, Url, concurrently
+from subzarr.layout.targets import Options, Target, Url, concurrently, is_local
 from subzarr.layout.view import CellAxis, Selection, select
 
 if TYPE_CHECKING:
     import xarray
 
     from subzarr.layout.regions import Box, Region
+
+_RANGES_AT_ONCE = 4  # in each of the columns that are read at once
 
 
 class EncodedColumn(NamedTuple):
@@ -60,7 +62,7 @@ class Store:
 
     @cached_property
     def chunks(self) -> ChunkReader:
-        return ChunkReader(self.fetch)
+        return ChunkReader(self.fetch, 1 if is_local(self.url) else _RANGES_AT_ONCE)
 
     def array(self, name: str | None = None) -> Array:
         """An array by name; with none, that of the only layer."""
@@ -122,7 +124,7 @@ class Store:
         return decode_column(array, number, data)
 
     def __getitem__(self, layer: str) -> CellAxis:
-        """A layer along the one-dimensional axis of all cells. Nothing is read until it is sliced."""
+        """A layer along the lazy, one-dimensional axis of all cells."""
         return CellAxis(self, layer)
 
     def sample(

@@ -49,7 +49,7 @@ _TRANSIENT_CLASSES = {  # by name, so that local work imports neither botocore n
 
 
 def options_from(variable: str) -> dict[str, Any]:
-    """fsspec options from a JSON object in the environment, where no log or parameter shows them."""
+    """fsspec options as JSON in the environment, where no log or parameter shows them."""
     with suppress(ValueError, TypeError):
         return dict(json.loads(os.environ.get(variable) or "{}"))
     raise InputError(f'{variable} must be a JSON object, such as {{"anon": true}}')
@@ -147,7 +147,7 @@ def concurrently(
     function: Callable[[T], R], items: Iterable[T], threads: int = CONNECTIONS
 ) -> list[R]:
     items = list(items)
-    if len(items) < 2:
+    if len(items) < 2 or threads < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
@@ -183,7 +183,7 @@ class Target:
         return attempt(where, partial(method, path, *args, **kwargs))
 
     def get(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
-        """An object or part of it, or None if there is none. A negative start counts from the end."""
+        """An object or part of it; None if it is missing. A negative start counts from the end."""
         try:
             return self._call(self._fs.cat_file, key, start=start, end=end)
         except FileNotFoundError:

@@ -17,9 +17,9 @@ class Model(BaseModel):
 class Options(Model):
     """What is left out comes from the store's recipe, or else suits the sources."""
 
-    level: int | None = Field(None, ge=0, le=20)
+    level: int | None = Field(default=None, ge=0, le=20)
     """The grid level. By default, the coarsest whose cells are as small as the pixels."""
-    ancestor_level: int | None = Field(None, ge=0, le=20)
+    ancestor_level: int | None = Field(default=None, ge=0, le=20)
     """The level whose subtrees are the columns. By default, seven above the level."""
     grid: Literal["wgs84", "sphere"] | None = None
     """The grid's placement on the Earth; wgs84 by default."""
@@ -33,8 +33,8 @@ class Options(Model):
     """A copy of the Copernicus bucket, to read in its place."""
     method: Method | None = None
     """How pixels become a cell's value; mean by default."""
-    min_coverage: float | None = Field(None, ge=0, le=1)
-    """The least part of a cell that valid pixels must cover: 0.5, or 0 for sum, nearest and bilinear."""
+    min_coverage: float | None = Field(default=None, ge=0, le=1)
+    """How much of a cell valid pixels must cover: 0.5, but 0 for sum, nearest and bilinear."""
     coverage: bool | None = None
     """Add a layer with the part of each cell that valid pixels cover."""
     bands: str | None = None
@@ -45,7 +45,7 @@ class Options(Model):
     """The CRS of files that have none."""
     profile: str | None = None
     """default, unsharded, fast, archival, julia, or a TOML file."""
-    precision: float | None = Field(None, gt=0, allow_inf_nan=False)
+    precision: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """Store whole steps of this size. Lossy: a value moves by up to half a step."""
     overviews: str | None = None
     """Coarser levels to store as well, with commas between."""
@@ -54,9 +54,9 @@ class Options(Model):
 class Execution(Model):
     """How a run is spread out. None of this changes a stored bit."""
 
-    workers: int | None = Field(None, ge=1, le=1024)
+    workers: int | None = Field(default=None, ge=1, le=1024)
     """Columns computed at once. By default, one a core."""
-    batch: int | None = Field(None, ge=1, le=10_000)
+    batch: int | None = Field(default=None, ge=1, le=10_000)
     """Columns in one task run. By default one, or more where that would swamp Prefect."""
     dask: str | None = None
     """A Dask scheduler's address, or `local`."""

@@ -24,7 +24,7 @@ _MOST_PAIRS = 4 * MAX_COLUMNS
 
 
 class Plan:
-    """Every column whose footprint meets both a source and the recipe's area, in ascending order."""
+    """The columns whose footprints meet a source and the recipe's area, in ascending order."""
 
     def __init__(self, recipe: Recipe, files: Sequence[SourceFile]) -> None:
         self.recipe, self.files, layout = recipe, list(files), recipe.layout
@@ -58,11 +58,8 @@ class Plan:
             within = np.array(self.recipe.bbox)
         elif self.recipe.region:
             within = np.array(shapely.from_wkt(self.recipe.region).bounds)
-        south = np.radians(np.maximum(self.boxes[:, 1], within[1]))
-        north = np.radians(np.minimum(self.boxes[:, 3], within[3]))
-        widths = np.minimum(self.boxes[:, 2] - self.boxes[:, 0], within[2] - within[0]) / 360
-        shares = widths * np.maximum(np.sin(north) - np.sin(south), 0) / 2
-        if not self.recipe.bbox and min(shares.sum(), 1) * layout.column_count > _MOST_PAIRS:
+        shares = _shares_of_the_earth(self.boxes, within) * layout.column_count
+        if shares.max(initial=0) > MAX_COLUMNS or shares.sum() > _MOST_PAIRS:
             raise _too_large()  # at once, rather than after counting that far
         pairs = cover.cover(
             layout.grid.placement,
@@ -131,6 +128,14 @@ class Plan:
         lon, lat = layout.grid.centers(z7.unrank(columns, layout.ancestor_level))
         bands = (lat - lat.min()) // max(height, 1e-9)
         return columns[np.lexsort((np.where(bands % 2, -lon, lon), bands))]
+
+
+def _shares_of_the_earth(boxes: Floats, within: Floats) -> Floats:
+    """The area that each box has in common with `within`."""
+    turns = np.array([[-360], [0], [360]])
+    widths = np.minimum(boxes[:, 2] + turns, within[2]) - np.maximum(boxes[:, 0] + turns, within[0])
+    south, north = np.sin(np.radians(np.clip(boxes[:, 1::2], within[1], within[3]))).T
+    return np.maximum(widths, 0).sum(axis=0) / 360 * (north - south) / 2
 
 
 def _too_large() -> InputError:

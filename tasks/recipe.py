@@ -1,4 +1,4 @@
-"""A build's settings in full. They are stored with the data, so later commands need only its URL."""
+"""A build's settings in full. The store keeps them, so later commands need only its URL."""
 
 import re
 from collections.abc import Sequence
@@ -78,7 +78,8 @@ class Recipe(Model):
 
     def level_note(self) -> str:
         spacing = self.layout.grid.spacing(self.level)
-        return f"Chose level {self.level} to suit the pixels: cells are {spacing:,.{0 if spacing > 10 else 2}f} m apart."
+        metres = f"{spacing:,.0f}" if spacing > 10 else f"{spacing:.2f}"
+        return f"Chose level {self.level} to suit the pixels: cells are {metres} m apart."
 
     def check(self) -> None:
         names = [output.name for output in self.outputs] + self.coverage_names

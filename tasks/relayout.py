@@ -44,26 +44,21 @@ def prepare(
     """Create the new store, or find it half done, with the old one's recipe adjusted."""
     overviews = tuple(level for level in old.store.overviews if level > layout.ancestor_level)
     new = create(target.url, layout, layers, profile, overviews=overviews)
-    plan, payloads = None, (None, None)
+    plan = None
     if old.past:
         changes = {
             "ancestor_level": layout.ancestor_level,
             "profile": profile,
             "overviews": overviews,
+            "precision": precision or old.past.recipe.precision,
         }
-        fields = {key: getattr(old.past.recipe, key) for key in Recipe.model_fields}
-        recipe = Recipe(**fields | changes | ({"precision": precision} if precision else {}))
-        plan = Plan(recipe, old.past.files)
+        plan = Plan(Recipe.model_validate(old.past.recipe.model_dump() | changes), old.past.files)
     revision = records.latest_revision(target)
-    if revision.origin != origin if revision else len(new.stored_columns()):
+    if (revision.origin != origin) if revision else len(new.stored_columns()):
         raise InputError(f"{target.url} holds other values than {old.store.url}; use a new folder")
     if not revision:
-        records.revise(
-            target,
-            None,
-            *(put_payloads(target, plan.recipe, plan.files) if plan else payloads),
-            origin,
-        )
+        recipe, snapshot = put_payloads(target, plan.recipe, plan.files) if plan else (None, None)
+        records.revise(target, None, recipe, snapshot, origin)
     return new, plan
 
 

@@ -42,9 +42,8 @@ class Report:
             again = (
                 f", and recomputed {self.recomputed:,} from the sources" if self.recomputed else ""
             )
-            lines.append(
-                f"Read back {self.verified:,} columns{again}: {len(self.findings) or 'no'} findings."
-            )
+            found = len(self.findings) or "no"
+            lines.append(f"Read back {self.verified:,} columns{again}: {found} findings.")
         return [*lines, *self.notes, f"Took {self.seconds:,.1f} s."]
 
 

@@ -123,16 +123,24 @@ def look(url: str) -> tuple[Target, Recorded | None]:
     return target, recorded(target)
 
 
-def establish(target: Target, past: Recorded | None, plan: Plan) -> Job:
+def establish(target: Target, past: Recorded | None, plan: Plan, prune: bool = False) -> Job:
     """Create the store if need be, and put the plan's recipe and sources in force."""
-    recipe = plan.recipe
+    recipe, previous = plan.recipe, past.revision if past else None
     if past:
         store = Store(target, "r+")
     else:
         store = create(
             target.url, recipe.layout, recipe.layers(), recipe.profile, overviews=recipe.overviews
         )
-    previous = past.revision if past else None
+        # In this order, since a racing build records its recipe before it writes a column.
+        in_use, latest = len(store.stored_columns()), records.latest_revision(target)
+        if in_use and not (latest and latest.recipe):
+            if not prune:
+                raise InputError(
+                    f"{target.url} holds columns that no build made; "
+                    "use a new store, or --prune to replace them"
+                )
+            previous = latest
     job = Job(
         target.url, records.revise(target, previous, *put_payloads(target, recipe, plan.files))
     )

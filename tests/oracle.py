@@ -163,9 +163,12 @@ class Overlap:
 def overlap(cell, sources, steps=8):
     lon, lat = centre(cell)
     # PROJ's own polar aspect loses digits within metres of the pole, so the plane is made here.
-    outline = np.concatenate([
-        WGS84.npts(*a, *b, steps * 2, initial_idx=0) for a, b in zip(corners(cell), np.roll(corners(cell), -1, 0), strict=True)
-    ])  # fmt: skip
+    outline = np.concatenate(
+        [
+            WGS84.npts(*a, *b, steps * 2, initial_idx=0)
+            for a, b in zip(corners(cell), np.roll(corners(cell), -1, 0), strict=True)
+        ]
+    )
 
     def flat(lons, lats):
         bearing, _, distance = WGS84.inv(

@@ -58,6 +58,6 @@ def _around(boxes: Floats) -> Bounds:
 
 
 def level_for(store: Store, spacing: float) -> int:
-    """The coarsest level, no finer than the store's, whose cells are at most `spacing` metres apart."""
+    """The coarsest level with cells at most `spacing` metres apart, or else the store's."""
     levels = range(store.layout.level)
     return next((n for n in levels if store.layout.grid.spacing(n) <= spacing), store.layout.level)

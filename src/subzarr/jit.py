@@ -13,16 +13,17 @@ import numba
 from numba.core import event
 
 _PACKAGE = Path(__file__).parent
-_CACHE = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+_SETTINGS: Any = numba.config  # it makes its attributes as it loads
+_CACHE = _SETTINGS.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile `function` on first use."""
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder(function))
+    users_folder, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(cache_folder(function))
     try:
         return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
     finally:
-        numba.config.CACHE_DIR = users_folder
+        _SETTINGS.CACHE_DIR = users_folder
 
 
 def cache_folder(function: Callable[..., Any]) -> Path:

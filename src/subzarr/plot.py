@@ -99,7 +99,7 @@ def plot(
     ranks = grid.rank_at(view.lon, view.lat, level)
     image = axis.layer.as_floats(axis[ranks])
     units = axis.attributes.get("units")
-    classes = np.unique(image[~np.isnan(image)]) if axis.layer.method == "mode" else []
+    classes = np.unique(image[~np.isnan(image) & (axis.layer.method == "mode")])
     if 0 < len(classes) <= _MOST_CLASSES:
         colours = ListedColormap(colormaps["tab20"](np.arange(len(classes))))
         places = np.where(np.isnan(image), np.nan, np.searchsorted(classes, image))

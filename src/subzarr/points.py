@@ -53,9 +53,8 @@ def _coordinate_columns(header: list[str], name: str) -> tuple[int, int] | None:
     for pair in _NAMES:
         x, y = ([i for i, word in enumerate(words) if word in names] for names in pair)
         if x and y and len(x + y) > 2:
-            raise InputError(
-                f"{name} has several coordinate columns ({', '.join(header[i] for i in x + y)}); keep two"
-            )
+            found = ", ".join(header[i] for i in x + y)
+            raise InputError(f"{name} has several coordinate columns ({found}); keep two")
         if x and y:
             return x[0], y[0]
     return None
@@ -81,7 +80,8 @@ def _table(
             text = row[place].translate(_AS_TYPED).strip()
             if not _NUMBER.fullmatch(text) or abs(value := float(text)) > limit:
                 raise InputError(
-                    f"{name}, line {line}: {points.header[place]} {row[place]!r} is not a number of degrees within ±{limit}"
+                    f"{name}, line {line}: {points.header[place]} {row[place]!r} "
+                    f"is not a number of degrees within ±{limit}"
                 )
             row[place] = text
             values.append(value)

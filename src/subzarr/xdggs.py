@@ -24,7 +24,7 @@ class IGeo7Info(DGGSInfo):
 
     @classmethod
     def from_dict(cls, mapping: dict[str, Any]) -> Self:
-        """From xdggs' attributes, or those of the Zarr convention. With no placement it is `sphere`."""
+        """From xdggs' attributes or the Zarr convention's. With no placement it is `sphere`."""
         longitude = mapping.get("igeo7_dggs_vert0_lon", mapping.get("dggs_vert0_lon", 11.25))
         figure = mapping.get("ellipsoid")
         flattened = isinstance(figure, Mapping) and "inverse_flattening" in figure
@@ -75,7 +75,7 @@ class IGeo7Info(DGGSInfo):
 class IGeo7Index(DGGSIndex):
     def __init__(self, cell_ids: Any, dim: str, name: str, grid_info: DGGSInfo) -> None:
         super().__init__(cell_ids, dim, grid_info)
-        self._name = self._index.index.name = name  # type: ignore[attr-defined]
+        self._name = self._index.index.name = name
 
     @classmethod
     def from_variables(cls, variables: Mapping[Any, Any], *, options: Mapping[str, Any]) -> Self:

@@ -56,7 +56,7 @@ def add_strip(out: Overlaps, count: int, lanes: int, width: int, height: int) ->
 
 
 @kernel
-def pixel_at(pixels: Pixels, row: int, column: int) -> float:
+def pixel_at(pixels: Pixels, row: int, column: int) -> np.floating:
     inside = 0 <= row < pixels.shape[0] and 0 <= column < pixels.shape[1]
     return pixels[row, column] if inside else pixels.dtype.type(np.nan)
 

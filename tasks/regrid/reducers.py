@@ -157,6 +157,13 @@ def _add_extremes(
 @kernel
 def _tally(cells: Integers, areas: Floats, classes: Floats) -> tuple[Integers, Floats, Floats]:
     """Merge equal classes within each run of one cell, leaving them in ascending order."""
+    start = 0
+    for end in range(1, len(cells) + 1):
+        if end == len(cells) or cells[end] != cells[start]:
+            if end - start > 64 and _is_varied(classes[start:end]):  # or inserting is quadratic
+                order = start + classes[start:end].argsort()
+                classes[start:end], areas[start:end] = classes[order], areas[order]
+            start = end
     count, run = 0, 0
     for i in range(len(cells)):
         cell, area, label = cells[i], areas[i], classes[i]
@@ -174,6 +181,12 @@ def _tally(cells: Integers, areas: Floats, classes: Floats) -> tuple[Integers, F
         cells[count], areas[at], classes[at] = cell, area, label
         count += 1
     return cells[:count].copy(), areas[:count].copy(), classes[:count].copy()
+
+
+@kernel
+def _is_varied(classes: Floats) -> bool:
+    """Whether most neighbours differ, as heights do and land cover does not."""
+    return 2 * (classes[1:] != classes[:-1]).sum() > len(classes)
 
 
 @kernel

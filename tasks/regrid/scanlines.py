@@ -54,8 +54,8 @@ def weigh(
         levels = edges[rings.northern[ring]]
         left = math.floor(max(least_x, 0.0))
         columns = math.ceil(min(most_x, width)) - left
-        top = max(np.searchsorted(levels, least_y, "right") - 1, 0)
-        bottom = min(np.searchsorted(levels, most_y), len(levels) - 1)
+        top = max(int(np.searchsorted(levels, least_y, "right")) - 1, 0)
+        bottom = min(int(np.searchsorted(levels, most_y)), len(levels) - 1)
         if columns <= 0:
             continue
         scale = -rings.scales[ring] / (a * e - b * d)

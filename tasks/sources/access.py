@@ -4,7 +4,7 @@ import io
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +15,14 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
 
 from subzarr.errors import AccessError, SourceError, SubzarrError
-from subzarr.layout.targets import SOURCE_OPTIONS, attempt, filesystem, is_local, options_from
+from subzarr.layout.targets import (
+    SOURCE_OPTIONS,
+    Options,
+    attempt,
+    filesystem,
+    is_local,
+    options_from,
+)
 from subzarr.tasks.cores import waiting
 from subzarr.tasks.sources.files import Location
 
@@ -37,19 +44,22 @@ def call(
 ) -> T:
     """Run `action(filesystem, path)`. S3 is tried unsigned first, so public data needs no keys."""
     options = options_from(SOURCE_OPTIONS)
-    if is_local(url):
-        return attempt(url, lambda: action(*filesystem(url, {})))
-    with waiting():
-        bucket = url.split("/")[2], json.dumps(options)
-        if public:
-            options = _PUBLIC
-        elif url.startswith("s3") and not {"anon", "key", "profile"} & options.keys():
-            try:
-                if bucket not in _private_buckets:
-                    return attempt(url, lambda: action(*filesystem(url, options | {"anon": True})))
-            except AccessError:
-                _private_buckets.add(bucket)
+
+    def run(options: Options) -> T:
         return attempt(url, lambda: action(*filesystem(url, options)))
+
+    if is_local(url):
+        return run({})
+    with waiting():
+        if public or not url.startswith("s3") or {"anon", "key", "profile"} & options.keys():
+            return run(_PUBLIC if public else options)
+        bucket = url.split("/")[2], json.dumps(options)
+        if bucket not in _private_buckets:
+            with suppress(AccessError):
+                return run(options | {"anon": True})
+        result = run(options)
+        _private_buckets.add(bucket)
+        return result
 
 
 def stamp_of(info: Mapping[str, Any]) -> Stamp:

@@ -14,7 +14,7 @@ MAX_FILES = 1_000_000
 def catalog(
     sources: Sequence[str], mirror: str | None, source_crs: str | None, known: Sequence[SourceFile]
 ) -> tuple[list[SourceFile], list[str]]:
-    """The rasters, and the sources that name none. Files in `known` are reopened only if changed."""
+    """The rasters, and the sources that name none. `known` files are reopened only if changed."""
     found: dict[str, Location | SourceFile] = {}
     lister, barren = Lister(), []
     for source in sources:
@@ -38,9 +38,10 @@ def catalog(
         try:
             return headers.read_header(location, source_crs)
         except SourceError as error:
-            if not old:
+            # If we know where it lies, only its own columns need fail.
+            if not (header := old.header if old else copernicus.header_from_name(location.url)):
                 raise InputError(f"{error}; mend the file or leave it out") from None
-            return SourceFile(location, old.header, members)  # so that only its own columns fail
+            return SourceFile(location, header, old.members if old else ())
 
     unopened = [item for item in found.values() if isinstance(item, Location)]
     found |= {

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from subzarr.errors import InputError
@@ -33,9 +34,9 @@ class Preset(NamedTuple):
             "units": "m",
             "vertical_datum": "EGM2008 geoid",
             "attribution": (
-                f"produced using Copernicus WorldDEM-{self.metres} © DLR e.V. 2010-2014 and © Airbus "
-                "Defence and Space GmbH 2014-2018 provided under COPERNICUS by the European Union "
-                "and ESA; all rights reserved"
+                f"produced using Copernicus WorldDEM-{self.metres} © DLR e.V. 2010-2014 and "
+                "© Airbus Defence and Space GmbH 2014-2018 provided under COPERNICUS by the "
+                "European Union and ESA; all rights reserved"
             ),
         }
 
@@ -69,6 +70,15 @@ def tile_header(rows: int, block: int, south: int, west: int) -> Header:
     return Header(LONLAT, transform, (rows, columns), (block, block), _ELEVATION, box, at_pole)
 
 
+def header_from_name(url: str) -> Header | None:
+    """What a file with a tile's name should hold."""
+    parsed = parse_name(PurePosixPath(url).stem)
+    presets = [preset for preset in PRESETS.values() if parsed and parsed[0] == preset.metres // 3]
+    return (
+        tile_header(presets[0].rows, presets[0].block, *parsed[1:]) if parsed and presets else None
+    )
+
+
 def tiles(preset: Preset, mirror: str | None) -> list[SourceFile]:
     """Every listed tile, as yet without its size or version."""
     root, public = mirror or preset.bucket, not mirror
@@ -86,7 +96,8 @@ def tiles(preset: Preset, mirror: str | None) -> list[SourceFile]:
             parsed = parse_name(name)
             if not parsed or parsed[0] != preset.metres // 3:
                 raise InputError(
-                    f"{root}/{TILE_LIST}, line {number}: {name[:80]!r} is no GLO-{preset.metres} tile"
+                    f"{root}/{TILE_LIST}, line {number}: {name[:80]!r} "
+                    f"is no GLO-{preset.metres} tile"
                 )
             corners[tile_name(*parsed)] = parsed[1:]
     return [

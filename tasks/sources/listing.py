@@ -102,7 +102,7 @@ def _match(pattern: str) -> tuple[Files, Files]:
     """The files that a pattern names, and others among which their sidecars are."""
     around: Files = {}
     if is_local(pattern):
-        named = {}
+        named: Files = {}
         for match in glob.glob(pattern, recursive=True):  # noqa: PTH207
             if "**" not in pattern or not Path(match).is_dir():
                 named |= _expand(match)[0]

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
@@ -120,7 +121,8 @@ def _decode(piece: Piece, reading: Reading) -> Pixels:
         lost = (np.abs(pixels) >= 2.0**53 if exact else np.isinf(pixels)) & ~invalid
         if lost.any():
             raise SourceError(
-                f"{name} holds {raw[lost][0]}, which is too large; if it marks a gap, give it as --nodata"
+                f"{name} holds {raw[lost][0]}, which is too large; "
+                "if it marks a gap, give it as --nodata"
             )
     if invalid.any():
         pixels[invalid] = np.nan
@@ -142,7 +144,7 @@ def _check_unchanged(name: str, header: Header, raster: rasterio.DatasetReader) 
 
 def _invalid(
     raster: rasterio.DatasetReader, raw: Pixels, window: Window, reading: Reading
-) -> Pixels:
+) -> NDArray[np.bool_]:
     invalid = ~np.isfinite(raw)
     for plane, values, number in zip(invalid, raw, reading.bands, strict=True):
         if MaskFlags.all_valid not in raster.mask_flag_enums[number - 1]:

@@ -86,9 +86,10 @@ def against_peers(workshop):
     store, whole = subzarr.open(url), usage.cpu + workshop.start_up.cpu
     peer, bare = peer_rate(workshop.one_tile), floor(workshop, store)
     tiles = list(workshop.glo90.glob("*/*.tif"))
+    megabytes = sum(tile.stat().st_size for tile in tiles) / len(tiles) / 1e6
     say(
         "input",
-        f"{len(tiles)} tiles, {sum(t.stat().st_size for t in tiles) / len(tiles) / 1e6:.1f} MB each; {cells / 1e6:.0f}M cells with data",
+        f"{len(tiles)} tiles of {megabytes:.1f} MB; {cells / 1e6:.0f}M cells with data",
     )
     say(
         "start-up, which the rest leave out",
@@ -96,19 +97,19 @@ def against_peers(workshop):
     )
     say(
         "build against DGGAL + exactextract",
-        f"{cells / usage.cpu / peer:,.0f}x  ({cells / usage.cpu / 1e6:.1f}M against {peer:,.0f} cells per CPU-s)",
+        f"{cells / usage.cpu / peer:,.0f}x  "
+        f"({cells / usage.cpu / 1e6:.1f}M against {peer:,.0f} cells per CPU-s)",
     )
     say("the same, with start-up", f"{cells / whole / peer:,.0f}x")
     say("cost against only decoding, compressing and writing", f"{usage.cpu / bare:.2f}x")
-    say(
-        "two workers against one",
-        f"{build(workshop, workshop.glo90, '--workers', 1)[0].wall / build(workshop, workshop.glo90, '--workers', 2)[0].wall:.2f}x",
-    )
+    one, two = (build(workshop, workshop.glo90, "--workers", n)[0].wall for n in (1, 2))
+    say("two workers against one", f"{one / two:.2f}x")
     say("peak memory, Prefect's server included", f"{max(usage.memory) / 2**30:.2f} GiB")
     finer, _ = build(workshop, workshop.glo30, store=(url := workshop.store()))
     say(
         "cost per cell of GLO-30 against GLO-90",
-        f"{finer.cpu / filled(subzarr.open(url)) / (usage.cpu / cells):.2f}x  ({max(finer.memory) / 2**30:.2f} GiB)",
+        f"{finer.cpu / filled(subzarr.open(url)) / (usage.cpu / cells):.2f}x  "
+        f"({max(finer.memory) / 2**30:.2f} GiB)",
     )
 
 
@@ -134,7 +135,8 @@ def on_minio(workshop):
             usage, count = remote(f"from-{source}", source)
             say(
                 f"cost per cell of {source} on MinIO against GLO-90 on disk",
-                f"{usage.cpu / count / (local.cpu / cells):.2f}x  ({max(usage.memory) / 2**30:.2f} GiB)",
+                f"{usage.cpu / count / (local.cpu / cells):.2f}x  "
+                f"({max(usage.memory) / 2**30:.2f} GiB)",
             )
         walls = []
         for delay in (0, 0.03):

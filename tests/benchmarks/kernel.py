@@ -59,11 +59,18 @@ def gdal_time(lon, lat):
     """For a square of as many cells, of the same area, inside one tile."""
     header, side = tile_header(1200, 2048, int(lat), int(lon)), GRID.cell_area(12) ** 0.5
     pixels, out = TILES[header.shape[1]][0, :1200], np.empty((907, 908), "float32")
-    return cpu(lambda: reproject(
-        pixels, out, src_transform=Affine(*header.transform), src_crs="EPSG:4326", num_threads=1,
-        dst_transform=Affine(side, 0, -454 * side, 0, -side, 454 * side), resampling=Resampling.average,
-        dst_crs=f"+proj=laea +lat_0={lat} +lon_0={lon} +ellps=WGS84",
-    ))  # fmt: skip
+    return cpu(
+        lambda: reproject(
+            pixels,
+            out,
+            src_transform=Affine(*header.transform),
+            src_crs="EPSG:4326",
+            num_threads=1,
+            dst_transform=Affine(side, 0, -454 * side, 0, -side, 454 * side),
+            resampling=Resampling.average,
+            dst_crs=f"+proj=laea +lat_0={lat} +lon_0={lon} +ellps=WGS84",
+        )
+    )
 
 
 def against_gdal(workshop):
@@ -71,7 +78,8 @@ def against_gdal(workshop):
         ours, gdal = kernel_time(column_at(lon, lat)), gdal_time(lon, lat)
         say(
             f"kernel against GDAL's average at {lat} N",
-            f"{gdal / ours:.1f}x  ({CELLS / ours / 1e6:.0f}M against {CELLS / gdal / 1e6:.0f}M cells/s)",
+            f"{gdal / ours:.1f}x  "
+            f"({CELLS / ours / 1e6:.0f}M against {CELLS / gdal / 1e6:.0f}M cells/s)",
         )
     column = column_at(10.5, 46.5)
     mean = kernel_time(column)

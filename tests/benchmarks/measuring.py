@@ -15,7 +15,7 @@ CELLS = 7**7
 
 
 def say(label, text):
-    print(f"  {label:<58}{text}", flush=True)
+    print(f"  {label:<62}{text}", flush=True)
 
 
 def cpu(action, repeats=5):

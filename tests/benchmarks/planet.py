@@ -96,16 +96,20 @@ def rehearsal(workshop):
         " ".join(f"{peak:.2f}" for peak in [max(killed.memory) / 2**30, *fifths]),
     )
     for name, arguments in {
-        "verify": ["verify", store], "status": ["status", store], "an unchanged build": ["build", store],
-        "hash": ["hash", store], "plot": ["plot", store, workshop.folder / "planet.png"],
+        "verify": ["verify", store],
+        "status": ["status", store],
+        "an unchanged build": ["build", store],
+        "hash": ["hash", store],
+        "plot": ["plot", store, workshop.folder / "planet.png"],
         "plot --status": ["plot", store, workshop.folder / "states.png", "--status"],
-    }.items():  # fmt: skip
+    }.items():
         say(name, f"{measure(*arguments).wall:.1f} s")
     with sqlite3.connect(database := Path(os.environ["PREFECT_HOME"], "prefect.db")) as connection:
+        (tasks,) = connection.execute("select count(*) from task_run").fetchone()
         size = sum(file.stat().st_size for file in database.parent.glob("prefect.db*"))
         say(
             "Prefect's database",
-            f"{size / 1e6:.0f} MB, {connection.execute('select count(*) from task_run').fetchone()[0]:,} task runs",
+            f"{size / 1e6:.0f} MB, {tasks:,} task runs",
         )
     check_every_cell(subzarr.open(store), listed)
 

@@ -74,6 +74,7 @@ def profiles(workshop):
         point = facts["windows"][0]["costs"]["store"]
         say(
             profile + (f", precision {precision}" if precision else ""),
-            f"{facts['bytes'] / len(columns) / 1e6:.2f} MB, write {write * 1e3:.1f} ms, read {read * 1e3:.1f} ms, "
+            f"{facts['bytes'] / len(columns) / 1e6:.2f} MB, write {write * 1e3:.1f} ms, "
+            f"read {read * 1e3:.1f} ms, "
             f"point {point['requests']} requests {point['bytes'] / 1e3:,.0f} kB",
         )

@@ -54,6 +54,7 @@ def test_each_ancestor_is_a_task_run_named_for_it(tmp_path, tiles, cli, prefect,
     assert {(a.type, a.data if a.type == "progress" else a.key) for a in artifacts} == {
         ("progress", 100),
         ("markdown", "build-summary"),
+        ("table", "build-failures"),
     }
     assert objects(tmp_path / "s") == clean[5]
 
@@ -65,6 +66,7 @@ def test_minio_gets_the_same_bits_however_the_work_is_split(
     minio.fs.put(str(pristine), f"{s3}/tiles", recursive=True)
     cli("build", f"{s3}/store", f"{s3}/tiles", *FEW, *execution)
     assert objects(f"{s3}/store") == clean[5]
+    assert "recomputed 2 from" in cli("verify", f"{s3}/store", "--sample", 2).out
 
 
 @pytest.mark.parametrize("batch", [1, 8])
@@ -144,12 +146,19 @@ def test_a_wider_box_and_more_sources_extend_a_store(tmp_path, tiles, cli, clean
     assert objects(store) == clean[5]
 
 
-@pytest.mark.parametrize(("change", "shown"), [
-    (["--level", 9], "level: 10 -> 9"), (["--grid", "sphere"], "grid: wgs84 -> sphere"),
-    (["--method", "max"], "method: mean -> max"), (["--layer", "z"], "z (band 1"),
-    (["--bbox", "10,46,10.5,46.5"], "bbox: "), (["elsewhere"], "sources: "),
-    (["--profile", "fast"], "profile: default -> fast"), (["--precision", 1], "precision: None -> 1.0"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (["--level", 9], "level: 10 -> 9"),
+        (["--grid", "sphere"], "grid: wgs84 -> sphere"),
+        (["--method", "max"], "method: mean -> max"),
+        (["--layer", "z"], "z (band 1"),
+        (["--bbox", "10,46,10.5,46.5"], "bbox: "),
+        (["elsewhere"], "sources: "),
+        (["--profile", "fast"], "profile: default -> fast"),
+        (["--precision", 1], "precision: None -> 1.0"),
+    ],
+)
 def test_another_recipe_is_refused_with_the_difference(tmp_path, tiles, cli, change, shown):
     before = objects(build(tmp_path / "s", tiles, level=10, ancestor_level=5).url)
     assert shown in cli("build", tmp_path / "s", *change, status=2).err
@@ -172,6 +181,35 @@ def test_vanished_sources_blank_nothing_unless_pruned(tmp_path, tiles, cli, clea
         )
     assert len(Index(subzarr.open(store)).table) == len(times(store))
     assert bool(times(store)) == tiles.exists()
+
+
+def test_a_tile_cut_to_nothing_is_placed_by_its_name(tmp_path, tiles, cli):
+    tile(tiles, 12).write_bytes(b"II")
+    report = json.loads(cli("build", tmp_path / "s", tiles, *FEW, "--json", status=1).out)
+    assert report["written"] > len(report["failures"]) > 0
+
+
+def test_columns_that_no_build_made_are_not_overwritten(tmp_path, tiles, cli, clean):
+    store = subzarr.create(tmp_path / "s", subzarr.Layout(10, 5), {"elevation": "float32"})
+    store.write_column(12036, np.ones(7**5))
+    assert "no build made" in cli("build", store.url, tiles, *FEW, status=2).err
+    assert set(store.read_column(12036)) == {1}
+    cli("build", store.url, tiles, *FEW, "--prune")
+    assert objects(store.url) == clean[5]
+
+
+def test_damaged_records_are_named_with_a_way_out(tmp_path, tiles, cli):
+    cli("build", store := tmp_path / "s", tiles, *FEW)
+    next((store / "records/payloads").iterdir()).write_bytes(b"junk")
+    assert "delete records/revisions" in cli("verify", store, status=1).err
+    shutil.rmtree(store / "records/revisions")
+    assert "Nothing to write" in cli("build", store, tiles, *FEW, "--prune").out
+    (part := next((store / "records/index").iterdir())).write_bytes(b"junk")
+    assert part.name in cli("status", store, status=1).err
+    part.unlink()
+    assert counts(cli, store)["unrecorded"] == len(times(store))
+    cli("build", store)
+    cli("verify", store)
 
 
 def test_the_records_are_plain_parquet_and_stay_few(tmp_path, tiles, cli):
@@ -223,6 +261,7 @@ def test_the_embedded_server_loses_no_task_and_sees_no_secret(
 
 
 @pytest.mark.parametrize("flags", [[], ["--minio"]])
+@pytest.mark.slow
 def test_the_demo(tmp_path, flags):
     assert "no findings" in finish(start("demo", tmp_path, *flags))
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
@@ -232,11 +271,22 @@ def test_the_demo(tmp_path, flags):
 def test_commands_that_run_no_flow_do_not_import_prefect(tmp_path, tiles):
     store = build(tmp_path / "s", tiles, level=8).url
     commands = [
-        ["--help"], ["build", "--help"], ["plan", str(tiles)], ["status", store], ["hash", store],
-        ["diff", store, store], ["layout", store], ["backfill", store, "--dry-run"],
-        ["sample", store, "--at", "10,46"], ["export", store, f"{tmp_path}/a.tif"], ["plot", store, f"{tmp_path}/a.png"],
-    ]  # fmt: skip
-    program = f"import sys; from subzarr.cli import run; sys.exit(any(map(run, {commands})) or 'prefect' in sys.modules)"
+        ["--help"],
+        ["build", "--help"],
+        ["plan", str(tiles)],
+        ["status", store],
+        ["hash", store],
+        ["diff", store, store],
+        ["layout", store],
+        ["backfill", store, "--dry-run"],
+        ["sample", store, "--at", "10,46"],
+        ["export", store, f"{tmp_path}/a.tif"],
+        ["plot", store, f"{tmp_path}/a.png"],
+    ]
+    program = (
+        "import sys; from subzarr.cli import run; "
+        f"sys.exit(any(map(run, {commands})) or 'prefect' in sys.modules)"
+    )
     assert (
         subprocess.run([sys.executable, "-P", "-c", program], capture_output=True).returncode == 0
     )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import psutil
+import pytest
 import yaml
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.settings import Settings
@@ -53,6 +54,7 @@ def completed(client, deployment):
     )
 
 
+@pytest.mark.slow
 def test_serve_fires_a_schedule(tmp_path, tiles, prefect, clean, monkeypatch):
     url = with_a_hole(tmp_path, tiles)
     monkeypatch.setenv("PREFECT_RUNNER_POLL_FREQUENCY", "1")
@@ -70,6 +72,7 @@ def test_serve_fires_a_schedule(tmp_path, tiles, prefect, clean, monkeypatch):
     assert objects(url) == clean[5]
 
 
+@pytest.mark.slow
 def test_a_worker_runs_the_deployments_in_turn(tmp_path, tiles, prefect, clean, monkeypatch):
     url = with_a_hole(tmp_path, tiles)
     monkeypatch.setenv("SUBZARR_STORE", url)

@@ -34,6 +34,7 @@ def assert_no_torn_column(url, clean):
     assert all(data == clean[key] for key, data in found.items() if not key.endswith(".partial"))
 
 
+@pytest.mark.slow
 def test_kill_9_at_random_moments(anywhere, pristine, clean, cli):
     rng = random.Random(0)
     for _ in range(3):
@@ -58,6 +59,7 @@ def test_kill_9_at_random_moments(anywhere, pristine, clean, cli):
         (signal.SIGTERM, ("--dask", "local", "--batch", 1)),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_stops_it_soon_and_leaves_no_process(
     tmp_path, pristine, clean, cli, monkeypatch, number, options
 ):
@@ -83,6 +85,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_minio_stopped_and_restarted(tmp_path, pristine, clean, monkeypatch):
     with Minio(tmp_path / "minio") as server:
         monkeypatch.setenv("SUBZARR_STORE_OPTIONS", json.dumps(server.storage_options))
@@ -153,6 +156,7 @@ def test_a_source_that_is_down_is_retried_and_never_fill(
     assert objects(tmp_path / "s") == clean[5]
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_bits_even_if_a_worker_is_killed(tmp_path, pristine, clean):
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
@@ -178,6 +182,7 @@ def test_a_local_dask_cluster(tmp_path, pristine, clean):
     assert objects(tmp_path / "s") == clean[5]
 
 
+@pytest.mark.slow
 def test_two_builds_racing_on_one_store(anywhere, pristine, clean, cli):
     for process in [start("build", anywhere, pristine, *MANY) for _ in range(2)]:
         finish(process)
@@ -201,12 +206,15 @@ def test_a_full_disk(tmp_path, pristine, clean, cli):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.parametrize(("variable", "value", "bucket", "message"), [
-    ("AWS_SECRET_ACCESS_KEY", "wrong", "subzarr", "check the keys"),
-    ("AWS_ACCESS_KEY_ID", "wrong", "subzarr", "check the keys"),
-    ("AWS_ENDPOINT_URL", "http://127.0.0.1:9", "subzarr", "is the endpoint right"),
-    ("AWS_DEFAULT_REGION", "us-east-1", "no-such-bucket", "the bucket does not exist"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("variable", "value", "bucket", "message"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "wrong", "subzarr", "check the keys"),
+        ("AWS_ACCESS_KEY_ID", "wrong", "subzarr", "check the keys"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:9", "subzarr", "is the endpoint right"),
+        ("AWS_DEFAULT_REGION", "us-east-1", "no-such-bucket", "the bucket does not exist"),
+    ],
+)
 @pytest.mark.parametrize("role", ["store", "source", "reading"])
 def test_storage_that_cannot_be_used_gives_one_clear_error(
     tmp_path, s3, pristine, cli, monkeypatch, role, variable, value, bucket, message

@@ -112,12 +112,23 @@ def test_every_point_has_a_cell_at_every_level(point):
         assert metres_apart(point, centre) < 0.7 * SPHERE.spacing(level)
 
 
-@pytest.mark.parametrize("call", [
-    lambda: WGS84.cell_at(0, 91, 3), lambda: WGS84.cell_at(np.nan, 0, 3), lambda: WGS84.cell_at(0, 0, 21),
-    lambda: WGS84.centers("002"), lambda: WGS84.centers("0605"), lambda: WGS84.centers("12"),
-    lambda: WGS84.centers("007"), lambda: WGS84.centers(2**64 - 1), lambda: WGS84.centers(1.5),
-    lambda: WGS84.rank("001", 2), lambda: WGS84.unrank(12, 0), lambda: subzarr.IGeo7("mars"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: WGS84.cell_at(0, 91, 3),
+        lambda: WGS84.cell_at(np.nan, 0, 3),
+        lambda: WGS84.cell_at(0, 0, 21),
+        lambda: WGS84.centers("002"),
+        lambda: WGS84.centers("0605"),
+        lambda: WGS84.centers("12"),
+        lambda: WGS84.centers("007"),
+        lambda: WGS84.centers(2**64 - 1),
+        lambda: WGS84.centers(1.5),
+        lambda: WGS84.rank("001", 2),
+        lambda: WGS84.unrank(12, 0),
+        lambda: subzarr.IGeo7("mars"),
+    ],
+)
 def test_bad_input_is_refused(call):
     with pytest.raises(subzarr.InputError):
         call()

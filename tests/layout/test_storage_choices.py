@@ -44,8 +44,10 @@ def test_zarr_and_tensorstore_read_what_we_write_and_we_theirs(tmp_path, profile
 
 def test_a_users_profile_takes_the_first_rule_and_then_its_base(tmp_path):
     (tmp_path / "mine.toml").write_bytes(
-        b'\xef\xbb\xbfbase = "fast"\r\n[[rules]]\r\ndtype = "*int*"\r\ndimensions = ["ancestor", "subzone"]\r\n'
-        b'sharded = false\r\ncompressor = "zstd"\r\nlevel = 19\r\n[[rules]]\r\ndtype = "uint8"\r\nchunk_depth = 2\r\n'
+        b'\xef\xbb\xbfbase = "fast"\r\n[[rules]]\r\ndtype = "*int*"\r\n'
+        b'dimensions = ["ancestor", "subzone"]\r\n'
+        b'sharded = false\r\ncompressor = "zstd"\r\nlevel = 19\r\n'
+        b'[[rules]]\r\ndtype = "uint8"\r\nchunk_depth = 2\r\n'
     )
     store = subzarr.create(
         tmp_path / "s",
@@ -64,12 +66,20 @@ def test_a_users_profile_takes_the_first_rule_and_then_its_base(tmp_path):
     assert zarr.open_group(tmp_path / "s", mode="r")["a"][1, 201] == 1
 
 
-@pytest.mark.parametrize(("text", "message"), [
-    ('base = "default"\n[[rules]\n', "line 2"), ('base = "best"', "base: "), ("rule = []", "rule: "),
-    ("[[rules]]\n[[rules]]\nname = 'elevation'", "rules 2 name"), ("[[rules]]\nlevel = 12", "above 9"),
-    ("[[rules]]\ndtype = 'flaot32'", "matches no type"), ("[[rules]]\ndimensions = ['x']", "match no array"),
-    ('base = "julia"\n[[rules]]\nsharded = true', "sharded"), ('base = "julia"', "needs the sphere grid"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('base = "default"\n[[rules]\n', "line 2"),
+        ('base = "best"', "base: "),
+        ("rule = []", "rule: "),
+        ("[[rules]]\n[[rules]]\nname = 'elevation'", "rules 2 name"),
+        ("[[rules]]\nlevel = 12", "above 9"),
+        ("[[rules]]\ndtype = 'flaot32'", "matches no type"),
+        ("[[rules]]\ndimensions = ['x']", "match no array"),
+        ('base = "julia"\n[[rules]]\nsharded = true', "sharded"),
+        ('base = "julia"', "needs the sphere grid"),
+    ],
+)
 def test_a_bad_profile_is_refused_before_anything_is_written(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(subzarr.InputError, match=message):
@@ -185,12 +195,21 @@ def test_quantised_values_are_within_half_a_step_and_plain_xarray_decodes_them(t
             store.write_column(1, np.full(7**6, extreme))
 
 
-@pytest.mark.parametrize(("values", "dtype", "stored"), [
-    ([0, 100, np.nan], "float32", "int8"), ([0, 1, 255], "float32", "int16"), ([0, 254], "int32", "uint8"),
-    ([5000.25, 5010.5], "float32", "uint8"), ([-12.34, 300.01], "float32", "int16"),
-    ([1000, 3000, 101000], "int32", "uint8"), ([np.float32(0.1234567), 2.0**70], "float64", "float32"),
-    ([0.1234567, 9e9], "float32", "float32"), ([-0.0, 1], "float32", "float32"), ([np.inf, 1], "float32", "float32"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("values", "dtype", "stored"),
+    [
+        ([0, 100, np.nan], "float32", "int8"),
+        ([0, 1, 255], "float32", "int16"),
+        ([0, 254], "int32", "uint8"),
+        ([5000.25, 5010.5], "float32", "uint8"),
+        ([-12.34, 300.01], "float32", "int16"),
+        ([1000, 3000, 101000], "int32", "uint8"),
+        ([np.float32(0.1234567), 2.0**70], "float64", "float32"),
+        ([0.1234567, 9e9], "float32", "float32"),
+        ([-0.0, 1], "float32", "float32"),
+        ([np.inf, 1], "float32", "float32"),
+    ],
+)
 def test_narrowing_finds_the_smallest_exact_type(values, dtype, stored):
     layer, values = subzarr.Layer(dtype), np.array(values, dtype)
     narrow, why = narrowing.narrowed(
@@ -199,6 +218,15 @@ def test_narrowing_finds_the_smallest_exact_type(values, dtype, stored):
     assert narrow.stored_dtype == stored
     assert why.startswith("stays") == (stored == dtype)
     assert narrow.decode(narrow.encode(values)).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize(
+    "layer", [subzarr.Layer("float32"), subzarr.Layer("float32").quantised(0.01)]
+)
+def test_a_narrowed_layer_refuses_what_it_would_round(layer):
+    narrow, _ = narrowing.narrowed(layer, narrowing.fit_of(layer, np.array([1, 2], layer.dtype)))
+    with pytest.raises(subzarr.InputError, match="does not fit"):
+        narrow.encode([1.3])
 
 
 @given(

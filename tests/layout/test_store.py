@@ -70,23 +70,45 @@ def test_runs_act_like_their_ranks(ranks, a, b):
     ranks = np.sort(ranks)
     runs, (a, b) = Runs.merged(ranks, ranks + 1), sorted((a, b))
     assert list(runs.part(a, b).ranks()) == list(ranks[a:b])
+    assert list((runs & Runs(np.array([a]), np.array([b]))).ranks()) == [
+        r for r in ranks if a <= r < b
+    ]
     assert runs.count_below(np.array([a])) == (ranks < a).sum()
 
 
 def test_the_group_attributes(tmp_path):
     subzarr.create(tmp_path, subzarr.Layout(12, 5), {"elevation": "float32"})
     group = zarr.open_group(tmp_path, mode="r")
-    assert group.attrs.asdict() == {"dggs": {
-        "name": "igeo7", "refinement_level": 12, "indexing_scheme": "z7int", "dggs_vert0_lon": 11.2,
-        "ellipsoid": {"name": "WGS84", "semi_major_axis": 6378137.0, "inverse_flattening": 298.257223563},
-        "subzone_layout": {
-            "layout": "ancestor_subzone", "version": 1, "writer": "subzarr", "ancestor_level": 5,
-            "ancestor_dimension": "ancestor", "ancestor_count": 168072, "ancestor_order": "ascending_id",
-            "subzone_dimension": "subzone", "subzone_count": 823543, "subzone_order": "ascending_id",
-            "padding": "trailing_fill", "padding_fill_value": "NaN", "chunk_shape": [1, 823543],
-            "variables": ["elevation"], "ancestor_coordinate": "ancestor_cell_ids",
-        },
-    }}  # fmt: skip
+    assert group.attrs.asdict() == {
+        "dggs": {
+            "name": "igeo7",
+            "refinement_level": 12,
+            "indexing_scheme": "z7int",
+            "dggs_vert0_lon": 11.2,
+            "ellipsoid": {
+                "name": "WGS84",
+                "semi_major_axis": 6378137.0,
+                "inverse_flattening": 298.257223563,
+            },
+            "subzone_layout": {
+                "layout": "ancestor_subzone",
+                "version": 1,
+                "writer": "subzarr",
+                "ancestor_level": 5,
+                "ancestor_dimension": "ancestor",
+                "ancestor_count": 168072,
+                "ancestor_order": "ascending_id",
+                "subzone_dimension": "subzone",
+                "subzone_count": 823543,
+                "subzone_order": "ascending_id",
+                "padding": "trailing_fill",
+                "padding_fill_value": "NaN",
+                "chunk_shape": [1, 823543],
+                "variables": ["elevation"],
+                "ancestor_coordinate": "ancestor_cell_ids",
+            },
+        }
+    }
     layer, ids = group["elevation"], group["ancestor_cell_ids"]
     assert (layer.shards, layer.chunks, "_ARRAY_DIMENSIONS" in layer.attrs) == (
         (1, 823543),
@@ -124,14 +146,23 @@ def test_a_pentagon_is_padded_on_disk_and_not_in_the_view(anywhere):
     assert store["a"].chunks[0][:2] == (41, 49)
 
 
-@pytest.mark.parametrize(("column", "values", "message"), [
-    (0, {"a": noise(49)}, "column_length: declared 41 cells in column 0, observed a of shape \\(49,\\)"),
-    (1, {"a": noise(49), "b": noise(49)}, "does not fit uint8"),
-    (1, {"a": np.full(49, 1e300)}, "does not fit float32"),
-    (1, {"a": noise(49), "c": noise(49)}, "no layer 'c'"),
-    (1, noise(49), "name a layer"), (492, noise(49), "no column 492"), (-1, noise(49), "no column -1"),
-    ("001", noise(49), "level 1, not level 2"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        (
+            0,
+            {"a": noise(49)},
+            "column_length: declared 41 cells in column 0, observed a of shape \\(49,\\)",
+        ),
+        (1, {"a": noise(49), "b": noise(49)}, "does not fit uint8"),
+        (1, {"a": np.full(49, 1e300)}, "does not fit float32"),
+        (1, {"a": noise(49), "c": noise(49)}, "no layer 'c'"),
+        (1, noise(49), "name a layer"),
+        (492, noise(49), "no column 492"),
+        (-1, noise(49), "no column -1"),
+        ("001", noise(49), "level 1, not level 2"),
+    ],
+)
 def test_a_bad_write_changes_nothing(tmp_path, column, values, message):
     store = subzarr.create(tmp_path, SMALL, {"a": "float32", "b": "uint8"})
     with pytest.raises(subzarr.InputError, match=message):
@@ -194,14 +225,20 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
     assert files(tmp_path) == before
 
 
-@pytest.mark.parametrize(("key", "old", "new", "check"), [
-    ("zarr.json", '"igeo7"', '"h3"', "name"), ("zarr.json", '"version": 1', '"version": 2', "version"),
-    ("zarr.json", '"ascending_id"', '"random"', "ancestor_order"),
-    ("zarr.json", '"trailing_fill"', '"leading"', "padding"), ("zarr.json", "492", "491", "ancestor_count"),
-    ("zarr.json", '"subzone_count": 49', '"subzone_count": 41', "subzone_count"),
-    ("zarr.json", "11.2", "11.25", "placement"), ("a/zarr.json", "492", "490", "a shape"),
-    ("a/zarr.json", '"subzone"', '"cells"', "a dimensions"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("key", "old", "new", "check"),
+    [
+        ("zarr.json", '"igeo7"', '"h3"', "name"),
+        ("zarr.json", '"version": 1', '"version": 2', "version"),
+        ("zarr.json", '"ascending_id"', '"random"', "ancestor_order"),
+        ("zarr.json", '"trailing_fill"', '"leading"', "padding"),
+        ("zarr.json", "492", "491", "ancestor_count"),
+        ("zarr.json", '"subzone_count": 49', '"subzone_count": 41', "subzone_count"),
+        ("zarr.json", "11.2", "11.25", "placement"),
+        ("a/zarr.json", "492", "490", "a shape"),
+        ("a/zarr.json", '"subzone"', '"cells"', "a dimensions"),
+    ],
+)
 def test_wrong_metadata_is_refused_by_name(tmp_path, key, old, new, check):
     subzarr.create(tmp_path, SMALL, {"a": "float32"})
     (tmp_path / key).write_text((tmp_path / key).read_text().replace(old, new))

@@ -38,11 +38,14 @@ def test_sample_adds_the_cell_and_each_layer(cli, world, tmp_path):
     ] == [",".join(hut[1:]), ",".join(sea[1:])]
 
 
-@pytest.mark.parametrize("text", [
-    "\ufeffname;lon;lat\r\nhut;10,5;40,25\r\n;;\r\nsea;-60,5;-30\r\n\r\n",
-    'My points\n\nname,lon,lat,,\nhut,"10,5","40,25",,\nsea, −60.5°, -30\n',
-    "sep=\t\nname\tlon\tlat\rhut\t10.5\t40.25\rsea\t-60.5\t-30",
-])  # fmt: skip
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffname;lon;lat\r\nhut;10,5;40,25\r\n;;\r\nsea;-60,5;-30\r\n\r\n",
+        'My points\n\nname,lon,lat,,\nhut,"10,5","40,25",,\nsea, −60.5°, -30\n',
+        "sep=\t\nname\tlon\tlat\rhut\t10.5\t40.25\rsea\t-60.5\t-30",
+    ],
+)
 def test_csv_as_spreadsheets_save_it(cli, world, tmp_path, text):
     assert sampled(cli, world, tmp_path, text).out == sampled(cli, world, tmp_path, CLEAN).out
 
@@ -54,11 +57,19 @@ def test_coordinates_in_any_case_and_order(cli, world, tmp_path, header):
     )
 
 
-@pytest.mark.parametrize(("text", "message"), [
-    ("lon,lat\n1,2\n\n1,north\n", "line 4: lat 'north'"), ("lon,lat\n10,95", "line 2: lat '95'"),
-    ("lon,lat\n10,5,40,25", "line 2: 4 fields"), ("lon,lat\n10", "line 2: lat ''"), ("lon,lat\nnan,1", "line 2"),
-    ("a,b\n1,2", "no header"), ("lon,longitude,lat\n1,2,3", "several"), (CLEAN.encode("utf-16"), "UTF-8"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lon,lat\n1,2\n\n1,north\n", "line 4: lat 'north'"),
+        ("lon,lat\n10,95", "line 2: lat '95'"),
+        ("lon,lat\n10,5,40,25", "line 2: 4 fields"),
+        ("lon,lat\n10", "line 2: lat ''"),
+        ("lon,lat\nnan,1", "line 2"),
+        ("a,b\n1,2", "no header"),
+        ("lon,longitude,lat\n1,2,3", "several"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
+)
 def test_a_bad_table_is_named_by_its_line(cli, world, tmp_path, text, message):
     result = sampled(cli, world, tmp_path, text, status=2)
     assert message in result.err and not result.out

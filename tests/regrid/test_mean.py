@@ -178,11 +178,14 @@ def test_bits_do_not_depend_on_the_ancestor_level_or_the_region(tmp_path, place)
     assert np.array_equal(subzarr.open(tmp_path / "s5").read(cells).values["value"], values)
 
 
-@pytest.mark.parametrize("names", [
-    ["Copernicus_DSM_COG_10_N00_00_E006_00_DEM.tif"],
-    ["Copernicus_DSM_COG_30_S90_00_W164_00_DEM.tif"],
-    [f"los_angeles_tile_{i}.tif" for i in range(4)],
-])  # fmt: skip
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Copernicus_DSM_COG_10_N00_00_E006_00_DEM.tif"],
+        ["Copernicus_DSM_COG_30_S90_00_W164_00_DEM.tif"],
+        [f"los_angeles_tile_{i}.tif" for i in range(4)],
+    ],
+)
 def test_real_tiles(tmp_path, names):
     paths = [real(f"copernicus/{name}") for name in names]
     level = build(tmp_path / "s", *paths).layout.level

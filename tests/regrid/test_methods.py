@@ -84,14 +84,22 @@ def test_coverage_and_its_threshold(case, method):
         assert np.isnan(got) if exact.coverage < 0.799 else method == "nearest" or not np.isnan(got)
 
 
-@pytest.mark.parametrize(("transform", "shape", "crs", "level"), [
-    ((10, 46, 1 / 1200), (100, 100), "EPSG:4326", 12), ((10, 46, 1 / 1200), (1, 1), "EPSG:4326", 13),
-    ((11.1, 58.5, 0.002), (100, 100), "EPSG:4326", 11), ((10, 46, 0.001), (300, 300), "EPSG:4326", 7),
-    ((-180, 90, 10), (18, 36), "EPSG:4326", 0), ((0, 90, 1), (180, 360), "EPSG:4326", 6),
-    ((-180, -89.9, 1, 0.01), (10, 360), "EPSG:4326", 10), ((179.9, 0.1, 0.1), (2, 2), "EPSG:4326", 10),
-    ((6e5, 51e5, 30), (100, 100), "EPSG:32632", 12), ((-5e5, 5e5, 25e3), (40, 40), "EPSG:3031", 5),
-    ((-20037508.342789244, 1e7, 20037508.342789244 / 20), (20, 40), "EPSG:3857", 3),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("transform", "shape", "crs", "level"),
+    [
+        ((10, 46, 1 / 1200), (100, 100), "EPSG:4326", 12),
+        ((10, 46, 1 / 1200), (1, 1), "EPSG:4326", 13),
+        ((11.1, 58.5, 0.002), (100, 100), "EPSG:4326", 11),
+        ((10, 46, 0.001), (300, 300), "EPSG:4326", 7),
+        ((-180, 90, 10), (18, 36), "EPSG:4326", 0),
+        ((0, 90, 1), (180, 360), "EPSG:4326", 6),
+        ((-180, -89.9, 1, 0.01), (10, 360), "EPSG:4326", 10),
+        ((179.9, 0.1, 0.1), (2, 2), "EPSG:4326", 10),
+        ((6e5, 51e5, 30), (100, 100), "EPSG:32632", 12),
+        ((-5e5, 5e5, 25e3), (40, 40), "EPSG:3031", 5),
+        ((-20037508.342789244, 1e7, 20037508.342789244 / 20), (20, 40), "EPSG:3857", 3),
+    ],
+)
 def test_sum_keeps_the_total(tmp_path, transform, shape, crs, level):
     values = noise(*shape) ** 4
     store = build(
@@ -114,10 +122,16 @@ def test_a_tie_goes_to_the_lowest_class(tmp_path):
         )
 
 
-@pytest.mark.parametrize(("dtype", "nodata", "stored", "fill"), [
-    ("uint8", None, "uint16", 65535), ("uint8", 7, "uint8", 7), ("int16", None, "int32", -(2**31)),
-    ("int32", None, "int64", -(2**63)), ("uint32", 7, "uint32", 7),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "stored", "fill"),
+    [
+        ("uint8", None, "uint16", 65535),
+        ("uint8", 7, "uint8", 7),
+        ("int16", None, "int32", -(2**31)),
+        ("int32", None, "int64", -(2**63)),
+        ("uint32", 7, "uint32", 7),
+    ],
+)
 def test_integers_keep_their_values_and_get_a_fill_that_is_none_of_them(
     tmp_path, dtype, nodata, stored, fill
 ):
@@ -127,6 +141,15 @@ def test_integers_keep_their_values_and_get_a_fill_that_is_none_of_them(
     store = build(tmp_path / "s", path, level=9, method="nearest")
     assert (store.layers["value"].dtype, store.layers["value"].fill) == (stored, fill)
     assert set(valid(store)[1].tolist()) == set(values.ravel().tolist())
+
+
+def test_the_mode_of_a_cell_with_very_many_classes(tmp_path):
+    values = noise(500, 500)
+    values[::7, ::7] = 5
+    store = build(
+        tmp_path / "s", raster(tmp_path / "a.tif", values, (10, 46, 0.001)), level=6, method="mode"
+    )
+    assert set(valid(store)[1]) == {5}
 
 
 def test_land_cover_gives_only_real_classes(tmp_path):

@@ -77,9 +77,14 @@ def test_a_raster_with_no_valid_pixel_says_so(tmp_path, cli, prefect):
     )
 
 
-@pytest.mark.parametrize(("name", "message"), [
-    ("cog_nonearth.tif", "EUROPA"), ("rotated.tif", "--source-crs"), ("reduced.nc", 'NETCDF:".*reduced.nc":anom'),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cog_nonearth.tif", "EUROPA"),
+        ("rotated.tif", "--source-crs"),
+        ("reduced.nc", 'NETCDF:".*reduced.nc":anom'),
+    ],
+)
 def test_real_files_that_are_refused(tmp_path, name, message):
     with pytest.raises(subzarr.InputError, match=f"{name}.*{message}"):
         build(tmp_path / "s", real(f"rasters/{name}"))
@@ -303,10 +308,16 @@ def test_remote_zipped_and_virtual_sources_give_the_same_bits(untidy, tmp_path, 
     (tmp_path / "a.vrt").write_text((tmp_path / "a.vrt").read_text().replace("N46/", "in/N46/"))
     for name in ("in", "all.zip", "a.vrt"):
         minio.fs.put(str(tmp_path / name), f"{s3}/{name}", recursive=name == "in")
-    for i, sources in enumerate([
-        [tmp_path / "all.zip"], [tmp_path / "a.vrt", untidy / "b.tiff"], [f"{s3}/in"], [f"{s3}/all.zip"],
-        [f"{s3}/in/*/*.TIF", f"{s3}/in/b.tiff"], [f"{s3}/a.vrt", f"{s3}/in/*.tiff"],
-    ]):  # fmt: skip
+    for i, sources in enumerate(
+        [
+            [tmp_path / "all.zip"],
+            [tmp_path / "a.vrt", untidy / "b.tiff"],
+            [f"{s3}/in"],
+            [f"{s3}/all.zip"],
+            [f"{s3}/in/*/*.TIF", f"{s3}/in/b.tiff"],
+            [f"{s3}/a.vrt", f"{s3}/in/*.tiff"],
+        ]
+    ):
         assert digest(build(tmp_path / str(i), *sources, level=9)) == expected, sources
 
 
@@ -340,19 +351,31 @@ def test_the_level_suits_the_pixels_and_is_said(tmp_path, cli, pixel, crs, level
     )
 
 
-@pytest.mark.parametrize(("arguments", "message"), [
-    (["{}/none*.tif"], "no raster matches .*none"), (["{}/a.tif", "{}/typo.tif"], "no raster matches .*typo"),
-    (["{}/a.tif", "{}/two.tif"], "bands disagree: .*two.tif"), (["{}/a.tif", "--bands", "2"], "a.tif has no band '2'"),
-    (["{}/a.tif", "--bbox", "46,100,47,101"], "latitudes"), (["{}/a.tif", "--bbox", "1,2,3"], "four numbers"),
-    (["{}/a.tif", "--bbox", "-400,0,0,1"], "longitudes"), (["{}/a.tif", "--bbox", "-20,-10,-19,-9"], "no source meets"),
-    (["{}/a.tif", "--level", "15", "--ancestor-level", "2"], "too large for memory"),
-    (["{}/a.tif", "--level", "19", "--ancestor-level", "18"], "past the limit"),
-    (["{}/a.tif", "--level", "5", "--ancestor-level", "6"], "finer than"), (["{}/a.tif", "--layer", "../x"], "cannot name a layer"),
-    (["{}/a.tif", "--overviews", "20"], "overview level 20"), (["{}/a.tif", "--region", "{}/a.tif"], "not GeoJSON"),
-    (["{}/broken.tif"], "cannot read .*broken.tif"), (["{}/metres.tif"], "metres.tif .* not the degrees"),
-    (["{}/a.tif", "--source-crs", "here"], "not a CRS"), (["copernicus:glo-10"], "no preset"),
-    (["https://me:hunter2@127.0.0.1:9/a.tif"], "holds a password"), (["{}/a.tif", "--level", "many"], "--level"),
-])  # fmt: skip
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["{}/none*.tif"], "no raster matches .*none"),
+        (["{}/a.tif", "{}/typo.tif"], "no raster matches .*typo"),
+        (["{}/a.tif", "{}/two.tif"], "bands disagree: .*two.tif"),
+        (["{}/a.tif", "--bands", "2"], "a.tif has no band '2'"),
+        (["{}/a.tif", "--bbox", "46,100,47,101"], "latitudes"),
+        (["{}/a.tif", "--bbox", "1,2,3"], "four numbers"),
+        (["{}/a.tif", "--bbox", "-400,0,0,1"], "longitudes"),
+        (["{}/a.tif", "--bbox", "-20,-10,-19,-9"], "no source meets"),
+        (["{}/a.tif", "--level", "15", "--ancestor-level", "2"], "too large for memory"),
+        (["{}/a.tif", "--level", "19", "--ancestor-level", "18"], "past the limit"),
+        (["{}/a.tif", "--level", "5", "--ancestor-level", "6"], "finer than"),
+        (["{}/a.tif", "--layer", "../x"], "cannot name a layer"),
+        (["{}/a.tif", "--overviews", "20"], "overview level 20"),
+        (["{}/a.tif", "--region", "{}/a.tif"], "not GeoJSON"),
+        (["{}/broken.tif"], "cannot read .*broken.tif"),
+        (["{}/metres.tif"], "metres.tif .* not the degrees"),
+        (["{}/a.tif", "--source-crs", "here"], "not a CRS"),
+        (["copernicus:glo-10"], "no preset"),
+        (["https://me:hunter2@127.0.0.1:9/a.tif"], "holds a password"),
+        (["{}/a.tif", "--level", "many"], "--level"),
+    ],
+)
 def test_refusals_come_before_anything_is_written(tmp_path, cli, prefect, arguments, message):
     raster(tmp_path / "a.tif", noise(20, 20), HERE)
     raster(tmp_path / "two.tif", noise(2, 20, 20), HERE)

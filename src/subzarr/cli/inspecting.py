@@ -43,9 +43,13 @@ def plan(
     cell_bytes = sum(layer.stored_dtype.itemsize for layer in layers.values())
     raw = planned.cell_count * cell_bytes
     facts = {
-        "columns": len(planned.columns), "cells": planned.cell_count, "tiles": len(planned.used_files()),
-        "level": recipe.level, "ancestor_level": recipe.ancestor_level, "grid": recipe.grid,
-    }  # fmt: skip
+        "columns": len(planned.columns),
+        "cells": planned.cell_count,
+        "tiles": len(planned.used_files()),
+        "level": recipe.level,
+        "ancestor_level": recipe.ancestor_level,
+        "grid": recipe.grid,
+    }
     estimate = round(raw / _USUAL_COMPRESSION)
     if as_json:
         print_json(facts | {"layers": list(layers), "raw_bytes": raw, "estimated_bytes": estimate})
@@ -93,7 +97,7 @@ def status(
         if run := facts["last_run"]:
             print(
                 f"Last run: {run['kind']} at {run['started']:%Y-%m-%d %H:%M:%S} UTC, "
-                f"{run['written']:,} columns written and {run['failed']:,} failed in {run['seconds']:,.1f} s."
+                f"{run['written']:,} columns written and {run['failed']:,} failed."
             )
         if found.note:
             print(found.note)
@@ -166,9 +170,8 @@ def layout(store: str, /, *, at: str | None = None, as_json: Json = False) -> No
         shards = f"shards {layer['shards']}" if layer["shards"] else "no shards"
         print(f"{layer['layer']}: {layer['dtype']} {layer['shape']}, Zarr v{opened.zarr_format}")
         print(f"  chunks {layer['chunks']}, {shards}; {layer['codecs']}")
-        print(
-            f"  {layer['columns']:,} columns, {size(layer['bytes'])}, compression {layer['compression'] or '-'}"
-        )
+        ratio = layer["compression"] or "-"
+        print(f"  {layer['columns']:,} columns, {size(layer['bytes'])}, compression {ratio}")
         for window in layer["windows"]:
             print()
             rows = [

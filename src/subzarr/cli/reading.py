@@ -146,6 +146,5 @@ def plot(
         )
         print(f"Drew the columns' states in {out}.")
     else:
-        print(
-            f"Drew level {drawing.plot(opened, out, bbox=bbox, layer=layer, level=level, size=size)} in {out}."
-        )
+        drawn = drawing.plot(opened, out, bbox=bbox, layer=layer, level=level, size=size)
+        print(f"Drew level {drawn} in {out}.")

@@ -99,7 +99,7 @@ def minio(
             flush=True,
         )
         print(
-            f"MinIO has the bucket s3://{bucket}. Paste those lines into another shell; Ctrl-C stops it.",
+            f"Paste those lines into another shell to reach s3://{bucket}. Ctrl-C stops MinIO.",
             file=sys.stderr,
         )
         while server.process and server.process.poll() is None:

@@ -53,7 +53,9 @@ def export(
             what = geotiff.write(store, draft, bbox, region, level, crs, resolution)
         else:
             axes = [CellAxis(store, name, level) for name in store.layers]
-            runs = chosen_runs(store, bbox, region, axes[0].level)
+            runs = chosen_runs(store, None, None, axes[0].level)  # unwritten columns are left out
+            if bbox is not None or region is not None:
+                runs &= chosen_runs(store, bbox, region, axes[0].level)
             what = f"{_TABLES[kind](draft, axes, runs):,} cells of level {axes[0].level}"
         draft.replace(path)
     return what

@@ -58,9 +58,21 @@ def write(
     plain = path.with_suffix(".plain.tif")
     with rasterio.Env(GDAL_CACHEMAX=128 << 20):
         with rasterio.open(
-            plain, "w", "GTiff", width, height, len(axes), crs, rasterio.Affine(step, 0, left, 0, -step, top),
-            dtype, nodata, tiled=True, sparse_ok=True, bigtiff="if_safer", interleave="band",
-        ) as raster:  # fmt: skip
+            plain,
+            "w",
+            "GTiff",
+            width,
+            height,
+            len(axes),
+            crs,
+            rasterio.Affine(step, 0, left, 0, -step, top),
+            dtype,
+            nodata,
+            tiled=True,
+            sparse_ok=True,
+            bigtiff="if_safer",
+            interleave="band",
+        ) as raster:
             for band, axis in enumerate(axes, 1):
                 raster.set_band_description(band, axis.name)
                 raster.set_band_unit(band, axis.attributes.get("units", ""))
@@ -75,9 +87,14 @@ def write(
                     raster.write(block, window=Window(column, row, len(x), len(y)))
         smooth = all(axis.layer.method in ("mean", "bilinear") for axis in axes)
         rasterio.shutil.copy(
-            plain, path, driver="COG", compress="deflate", predictor="yes", bigtiff="if_safer",
+            plain,
+            path,
+            driver="COG",
+            compress="deflate",
+            predictor="yes",
+            bigtiff="if_safer",
             resampling="average" if smooth else "nearest",
-        )  # fmt: skip
+        )
     return f"{width:,} by {height:,} pixels from level {axes[0].level}"
 
 
@@ -104,7 +121,8 @@ def _common_type(axes: Sequence[CellAxis]) -> tuple[str, Any]:
 
 
 def _sample(axes: Sequence[CellAxis], crs: str, x: Any, y: Any, area: Any, out: Any) -> Any:
-    lon, lat = transformer(crs).transform(*np.meshgrid(x, y), direction="INVERSE")
+    x, y = np.meshgrid(x, y)
+    lon, lat = transformer(crs).transform(x, y, direction="INVERSE")
     wanted = np.isfinite(lon) & (np.abs(lat) <= 90)
     if area is not None:
         wanted &= shapely.intersects_xy(area, lon, lat)

@@ -106,11 +106,14 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], runs: Runs) -> int:
     ids = group.create_array("cell_ids", dtype="uint64", **alike)
     arrays = [
         group.create_array(
-            axis.name, dtype=axis.dtype, fill_value=axis.layer.fill,
-            attributes=axis.attributes | {"coordinates": "cell_ids"}, **alike,
+            axis.name,
+            dtype=axis.dtype,
+            fill_value=axis.layer.fill,
+            attributes=axis.attributes | {"coordinates": "cell_ids"},
+            **alike,
         )
         for axis in axes
-    ]  # fmt: skip
+    ]
     for number, part in enumerate(runs.parts(_READ_AT_ONCE)):
         ids.blocks[number] = cell_ids(part, axes[0].level)
         for axis, array in zip(axes, arrays, strict=True):
