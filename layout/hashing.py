@@ -14,7 +14,6 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from subzarr.errors import InputError
 from subzarr.layout.grid import z7
-from subzarr.layout.grid.igeo7 import IGeo7
 from subzarr.layout.layers import default_fill
 from subzarr.layout.runs import Integers, Runs
 from subzarr.layout.subzones import Layout
@@ -101,25 +100,25 @@ def content_hash(values: ArrayLike, cells: ArrayLike | None = None, *, fill: Any
 
     Without `cells`, the values are those of every cell of a level, in id order.
     """
-    data, grid = np.asarray(values), IGeo7()
+    data = np.asarray(values)
+    fill = default_fill(data.dtype) if fill is None else fill
     if cells is None:
-        counts = [grid.cell_count(level) for level in range(z7.MAX_LEVEL + 1)]
+        counts = [z7.cell_count(level) for level in range(z7.MAX_LEVEL + 1)]
         if data.ndim != 1 or len(data) not in counts:
             raise InputError(f"no level has cells of shape {data.shape}; say which cells these are")
-        level, ranks = counts.index(len(data)), np.arange(len(data))
+        layout = leaf_layout(Layout(counts.index(len(data)), 0))
+        leaves, whole = np.arange(layout.column_count), data
     else:
         ids = z7.as_cells(cells)
         if ids.ndim != 1 or ids.shape != data.shape or not len(ids):
             raise InputError(
                 f"cells of shape {ids.shape} do not match values of shape {data.shape}"
             )
-        level = int(z7.levels(ids[:1])[0])
-        ranks = grid.rank(ids, level)
-    fill = default_fill(data.dtype) if fill is None else fill
-    layout = leaf_layout(Layout(level, 0))
-    leaves = np.unique(layout.address(ranks)[0])
-    covered = layout.runs(leaves).ranks()
-    whole = np.full(len(covered), fill, data.dtype)
-    whole[covered.searchsorted(ranks)] = data
+        layout = leaf_layout(Layout(int(z7.levels(ids[:1])[0]), 0))
+        ranks = layout.grid.rank(ids, layout.level)
+        owners = layout.address(ranks)[0]
+        leaves = np.unique(owners[np.diff(owners, prepend=-1) != 0])
+        whole = np.full(len(runs := layout.runs(leaves)), fill, data.dtype)
+        whole[runs.count_below(ranks)] = data
     tree = HashTree(layout, data.dtype, fill)
     return tree.root(tree.leaves(leaves, whole), layout.ancestor_level)

@@ -107,7 +107,10 @@ def load_profile(profile: str | os.PathLike[str] | Profile) -> Profile:
     try:
         if profile in BUILT_IN:
             return Profile.model_validate({"base": profile})
-        return Profile.model_validate(tomllib.loads(Path(profile).read_text("utf-8-sig")))
+        # A file must name its base, so that an empty one is not taken for the default.
+        return Profile.model_validate(
+            {"base": None} | tomllib.loads(Path(profile).read_text("utf-8-sig"))
+        )
     except OSError as error:
         raise InputError(
             f"profile {profile}: {error.strerror}; give a TOML file or one of {', '.join(BUILT_IN)}"

@@ -55,13 +55,12 @@ def parse_region(region: Region) -> shapely.Geometry:
         raise InputError(f"{name}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{name} is not GeoJSON: {error}") from None
+    if not (np.abs(shapely.get_coordinates(parts)) <= (360, 90)).all():
+        raise InputError(f"{name} is not in longitude and latitude; convert it to EPSG:4326")
     pieces = shapely.get_parts(shapely.get_parts(shapely.make_valid(np.array(parts, object))))
     polygons = shapely.force_2d(pieces[shapely.area(pieces) > 0])
     if not len(polygons):
         raise InputError(f"{name} holds no polygon")
-    west, south, east, north = shapely.total_bounds(polygons)
-    if max(-south, north) > 90 or max(-west, east) > 360:
-        raise InputError(f"{name} is not in longitude and latitude; convert it to EPSG:4326")
     for polygon in polygons:
         lon, lat = shapely.get_coordinates(polygon.exterior).T
         along_seam = np.minimum(np.abs(lon[1:]), np.abs(lon[:-1])) == 180

@@ -149,8 +149,12 @@ def concurrently(
     items = list(items)
     if len(items) < 2 or threads < 2:
         return [function(item) for item in items]
+    size = min(len(items) // (threads * 8) + 1, 32)  # a future each would cost more than small work
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+        parts = (items[start : start + size] for start in range(0, len(items), size))
+        return [
+            result for part in pool.map(lambda p: list(map(function, p)), parts) for result in part
+        ]
 
 
 class Listed(NamedTuple):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_CHUNKS = 10**7
 _CELLS_AT_ONCE = 1 << 22
+_WORTH_A_LISTING = 5000  # columns, of which most may be open sea
 
 
 class CellAxis:
@@ -97,7 +98,7 @@ class CellAxis:
     def read(self, runs: Runs) -> NDArray:
         """The values of runs of ranks, in ascending order."""
         memory.check(len(runs) * self.dtype.itemsize, f"reading {len(runs):,} cells")
-        values = np.empty(len(runs), self.dtype)
+        values = np.full(len(runs), self.layer.fill, self.dtype)
         if self._from_index or not len(runs):
             return self._take(runs.ranks())
 
@@ -116,8 +117,11 @@ class CellAxis:
     def _each(
         self, read: Callable[[int, int, int], None], columns: Integers, starts: Integers, end: int
     ) -> None:
-        spans = zip(columns.tolist(), starts.tolist(), [*starts[1:].tolist(), end], strict=True)
-        concurrently(lambda span: read(*span), spans, self.store.target.threads)
+        """Call `read(column, start, stop)` for the columns that may have been written."""
+        spans = np.column_stack([columns, starts, np.append(starts[1:], end)])
+        if len(spans) > _WORTH_A_LISTING:
+            spans = spans[np.isin(columns, self.store.stored_columns(self._array.name))]
+        concurrently(lambda span: read(*span), spans.tolist(), self.store.target.threads)
 
     @property
     def _from_index(self) -> bool:

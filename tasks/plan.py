@@ -77,6 +77,12 @@ class Plan:
     def cell_count(self) -> int:
         return len(self.recipe.layout.runs(self.columns))
 
+    @property
+    def covered_cell_count(self) -> int:
+        """Roughly how many of those lie under a source."""
+        share = _shares_of_the_earth(self.boxes[np.unique(self._piece_numbers)], cover.WORLD).sum()
+        return min(round(share * self.recipe.layout.cell_count), self.cell_count)
+
     def piece_numbers(self, column: int) -> list[int]:
         """The pieces that a planned column is made from, earliest first."""
         i = self.columns.searchsorted(column)

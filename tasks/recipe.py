@@ -114,7 +114,9 @@ def _expand(source: str) -> list[str]:
         lines = Path(source[1:]).read_text("utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"cannot read the list of sources {source[1:]}: {error}") from None
-    return [line.strip() for line in lines if line.strip()]
+    if not (names := [line.strip() for line in lines if line.strip()]):
+        raise InputError(f"the list of sources {source[1:]} is empty")
+    return names
 
 
 def _source_name(source: str) -> str:

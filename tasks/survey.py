@@ -53,7 +53,7 @@ def survey(
     settings = (dict(old) if old else {}) | settings_from(sources, options)
     settings = {key: value for key, value in settings.items() if key in Recipe.model_fields}
     if not settings.get("sources"):
-        raise InputError(f"{url or 'there'} has no recipe; name the sources to build it from")
+        raise InputError(f"{url} has no recipe; name the sources to build it from")
     if old:
         check_extends(old, Recipe(**settings), url, prune)  # before the sources are listed
     files, barren = catalog(

@@ -25,6 +25,7 @@ def warm_up() -> None:
     grid, pixels = IGeo7(), np.ones((1, 9, 9), np.float32)
     z7.to_text(grid.cell_at(*grid.centers(grid.from_text(["00"])), 0))
     grid.rank(["00"], 0)
+    aggregate.runs(Layer("uint16"), np.ones(1, np.uint16), np.zeros(1, np.int64))
     cover.cover(grid.placement, cover.WORLD[None].copy(), cover.WORLD, 0, 0, 12)
     rasters = [
         Raster(LONLAT, (x, 0.0, 11.0, 0.0, -x, 58.5), (9, 9), cover.WORLD, lambda: pixels)

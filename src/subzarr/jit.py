@@ -59,7 +59,7 @@ class _CompileNotice(event.Listener):
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("subzarr"):
             self.given = True
             logging.getLogger("subzarr").info(
-                "Compiling kernels. They are cached, so this happens once."
+                "Compiling kernels on first use; later runs load them from a cache."
             )
 
     def on_end(self, event: event.Event) -> None:

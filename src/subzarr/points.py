@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
+from unicodedata import normalize
 
 from subzarr.errors import InputError
 
@@ -67,17 +68,17 @@ def _table(
         header = header[:-1]
     points, width = Points([word.strip() for word in header], [], [], []), len(header)
     for line, row in rows:
-        if not "".join(row).strip():
+        if not any(row := [field.strip() for field in row]):
             continue
         if len(row) != width:
-            if "".join(row[width:]).strip():
+            if any(row[width:]):
                 raise InputError(
                     f"{name}, line {line}: {len(row)} fields where {width} are named; "
                     "with decimal commas, quote the numbers or separate by semicolons"
                 )
             row = (row + [""] * width)[:width]
         for place, values, limit in ((places[0], points.lon, 360), (places[1], points.lat, 90)):
-            text = row[place].translate(_AS_TYPED).strip()
+            text = normalize("NFKC", row[place]).translate(_AS_TYPED).strip()
             if not _NUMBER.fullmatch(text) or abs(value := float(text)) > limit:
                 raise InputError(
                     f"{name}, line {line}: {points.header[place]} {row[place]!r} "

@@ -72,6 +72,7 @@ def test_a_users_profile_takes_the_first_rule_and_then_its_base(tmp_path):
         ('base = "default"\n[[rules]\n', "line 2"),
         ('base = "best"', "base: "),
         ("rule = []", "rule: "),
+        ("", "base: "),
         ("[[rules]]\n[[rules]]\nname = 'elevation'", "rules 2 name"),
         ("[[rules]]\nlevel = 12", "above 9"),
         ("[[rules]]\ndtype = 'flaot32'", "matches no type"),

@@ -42,7 +42,7 @@ def test_sample_adds_the_cell_and_each_layer(cli, world, tmp_path):
     "text",
     [
         "\ufeffname;lon;lat\r\nhut;10,5;40,25\r\n;;\r\nsea;-60,5;-30\r\n\r\n",
-        'My points\n\nname,lon,lat,,\nhut,"10,5","40,25",,\nsea, −60.5°, -30\n',
+        'My points\n\nname,lon,lat,,\nhut ,"10,5","40,25",,\nsea, −60.5°, -30\n',
         "sep=\t\nname\tlon\tlat\rhut\t10.5\t40.25\rsea\t-60.5\t-30",
     ],
 )

@@ -92,6 +92,9 @@ def test_a_polygon_selects_the_cells_whose_centres_are_in_it(world):
     assert same(found.cells, cells[inside]) and same(
         found.values["height"], values["height"][inside]
     )
+    for far in (np.inf, 6e5):
+        with pytest.raises(subzarr.InputError, match="not in longitude and latitude"):
+            world.read(region=shapely.Polygon([(0, 0), (far, 0), (1, 1)]))
     with pytest.raises(subzarr.InputError, match="either way round"):
         world.read(region=shapely.Polygon([(179, 0), (-179, 0), (-179, 1), (179, 1)]))
 
@@ -161,6 +164,12 @@ def test_a_column_rewritten_under_a_reader_is_read_afresh(remote, new):
     assert remote["a"][start] == noise(7**7)[0]
     subzarr.open(remote.url, "r+").write_column(12036, new)
     assert remote["a"][start + 500_000] == new[500_000]
+
+
+def test_scattered_points_ask_only_for_written_columns(remote, proxy):
+    lon, lat = np.append(np.linspace(-180, 0, 6000), 10.5), np.append(noise(6000) / 10 - 50, 46.5)
+    assert np.flatnonzero(np.isfinite(remote.sample(lon, lat)["a"])).tolist() == [6000]
+    assert len(proxy.requests) == 3
 
 
 def test_the_cache_is_bounded(remote):

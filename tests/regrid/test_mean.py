@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import subzarr
 from subzarr.infra.synthetic import write_tiles
+from subzarr.tasks.regrid import geometry, outlines
+from subzarr.tasks.regrid.patches import Tolerance
 from tests import oracle
 from tests.helpers import around, build, noise, raster, real, valid
 
@@ -191,3 +193,17 @@ def test_real_tiles(tmp_path, names):
     level = build(tmp_path / "s", *paths).layout.level
     assert level == (12 if "S90" in names[0] else 13)
     oracle.assert_means(tmp_path / "s", paths, oracle.cells_over(paths[0], level, 60))
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:3857"])
+def test_fitted_patches_stay_within_the_bound_for_every_cell(tmp_path, monkeypatch, crs):
+    """Black and white pixels, from where fits are good to where they are given up."""
+    steps = (noise(300, 300) > 500).astype("float32")
+    transform, level = ((0, 89.95, 0.15, 0.002), 12) if crs == "EPSG:4326" else ((0, 3e6, 6e3), 7)
+    path = raster(tmp_path / "a.tif", steps, transform, crs)
+    cells, fitted = valid(build(tmp_path / "fitted", path, level=level))
+    monkeypatch.setattr(geometry, "_FOR_VALUES", Tolerance(0.0, 0.0))
+    monkeypatch.setattr(outlines, "_BULGE", 1e-5)
+    monkeypatch.setattr(outlines, "_UNEVEN", 1e-3)
+    traced = build(tmp_path / "traced", path, level=level).read(cells).values["value"]
+    assert 0 < np.nanmax(abs(fitted - traced)) < 7e-4

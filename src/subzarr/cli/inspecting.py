@@ -50,7 +50,7 @@ def plan(
         "ancestor_level": recipe.ancestor_level,
         "grid": recipe.grid,
     }
-    estimate = round(raw / _USUAL_COMPRESSION)
+    estimate = round(planned.covered_cell_count * cell_bytes / _USUAL_COMPRESSION)
     if as_json:
         print_json(facts | {"layers": list(layers), "raw_bytes": raw, "estimated_bytes": estimate})
         return
