@@ -4,7 +4,7 @@ import queue
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from itertools import chain
 
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
@@ -38,80 +38,83 @@ def batch_size(count: int, runner: Runner, heaviness: float = 1.0) -> int:
     return int(min(max(count / (runner.slots * 4 if runner.remote else 8), 1), most))
 
 
-def fan_out(
-    work: Work,
-    columns: Integers,
-    layout: Layout,
-    runner: Runner,
-    batch: int,
-    take: Callable[[list[Row]], None],
-) -> list[Problem]:
-    """Do `work` on each column, in order, passing its rows to `take`. Gives the failures."""
-    if not len(columns):
-        return []
-    crew = Crew(uuid.uuid4().hex, runner.workers)
-    waiting = deque[Sequence[int]](
-        columns[i : i + batch].tolist() for i in range(0, len(columns), batch)
-    )
-    running: dict[PrefectFuture[Done], Sequence[int]] = {}
-    finished = queue.SimpleQueue[PrefectFuture[Done]]()
-    failures, outage = list[Problem](), 0
+class FanOut:
+    """Does `work` on columns, in order, and passes each one's rows to `take`."""
 
-    def has_room() -> bool:
-        if runner.remote:
-            return len(running) < 2 * runner.slots
-        return len(running) < runner.slots and sum(map(len, running.values())) < max(
-            2 * batch, runner.slots
-        )
+    def __init__(
+        self, work: Work, layout: Layout, runner: Runner, take: Callable[[list[Row]], None]
+    ) -> None:
+        self._work, self._layout, self._runner, self._take = work, layout, runner, take
+        self._crew = Crew(uuid.uuid4().hex, runner.workers)
+        self._waiting = deque[Sequence[int]]()
+        self._running: dict[PrefectFuture[Done], Sequence[int]] = {}
+        self._finished = queue.SimpleQueue[PrefectFuture[Done]]()
+        self._failures: list[Problem] = []
+        self._outage = 0
 
-    def submit(some: Sequence[int]) -> None:
-        name, task = f"{work.verb} {layout.ancestors(some[0])}", column_task
-        if len(some) > 1:
-            name, task = f"{name} and {len(some) - 1} more", batch_task
-        future = runner.tasks.submit(
-            task, {"name": name, "crew": crew, "work": work, "columns": some}
-        )
-        running[future] = some
-        future.wrapped_future.add_done_callback(lambda _: finished.put(future))
+    def run(self, columns: Integers, batch: int) -> list[Problem]:
+        """Gives the failures."""
+        self._waiting.extend(columns[i : i + batch].tolist() for i in range(0, len(columns), batch))
+        try:
+            with Meter(self._work.verb, len(columns), self._layout.capacity) as meter:
+                while self._top_up(batch):
+                    try:
+                        meter.advance(self._settle(self._finished.get(timeout=1)))
+                    except queue.Empty:
+                        self._take([])  # lets it flush while columns are slow
+        finally:
+            self._crew.stop()
+        for column in chain.from_iterable(self._waiting):
+            self._fail(
+                column, f"not tried, since the storage had failed {_OUTAGE} columns in a row"
+            )
+        return self._failures
+
+    def _top_up(self, batch: int) -> bool:
+        """Submit what there is room for; false once nothing is running."""
+        while self._waiting and self._outage < _OUTAGE and self._has_room(batch):
+            self._submit(self._waiting.popleft())
+        return bool(self._running)
+
+    def _has_room(self, batch: int) -> bool:
+        tasks, slots = len(self._running), self._runner.slots
+        if self._runner.remote:
+            return tasks < 2 * slots
+        # Threads here share one queue, which two batches keep full.
+        return tasks < slots and sum(map(len, self._running.values())) < max(2 * batch, slots)
+
+    def _submit(self, columns: Sequence[int]) -> None:
+        name, task = f"{self._work.verb} {self._layout.ancestors(columns[0])}", column_task
+        if len(columns) > 1:
+            name, task = f"{name} and {len(columns) - 1} more", batch_task
+        parameters = {"name": name, "crew": self._crew, "work": self._work, "columns": columns}
+        future = self._runner.tasks.submit(task, parameters)
+        self._running[future] = columns
+        future.wrapped_future.add_done_callback(lambda _: self._finished.put(future))
         task_runs_by_flow_run[flow_run.id] += 1
 
-    def fail(column: int, cause: str) -> None:
-        failures.append(Problem(layout.ancestors(column), column, work.verb, cause))
+    def _settle(self, future: PrefectFuture[Done]) -> int:
+        """Deal with a finished task; gives the number of columns that are now decided."""
+        columns = self._running.pop(future)
+        try:
+            result: object = future.result(raise_on_failure=False)
+        except Exception as error:  # the task's worker died
+            result = error
+        done = dict(zip(columns, result.rows, strict=True)) if isinstance(result, Done) else {}
+        failed = [column for column in columns if done.get(column) is None]
+        for rows in done.values():
+            if rows is not None:
+                self._take(rows)
+                self._outage = 0
+        if len(columns) > 1:  # each gets a task of its own, with retries
+            self._waiting.extendleft([column] for column in reversed(failed))
+            return len(columns) - len(failed)
+        if failed:
+            self._fail(failed[0], str(result) if isinstance(result, SubzarrError) else repr(result))
+            self._outage += isinstance(result, StorageError)
+        return 1
 
-    try:
-        with Meter(work.verb, len(columns), layout.capacity) as meter:
-            while running or (waiting and outage < _OUTAGE):
-                while waiting and outage < _OUTAGE and has_room():
-                    submit(waiting.popleft())
-                with suppress(queue.Empty):
-                    some = running.pop(future := finished.get(timeout=1))
-                    results, error = _outcome(future, len(some))
-                    for column, rows in zip(some, results, strict=True):
-                        if rows is not None:
-                            take(rows)
-                            outage = 0
-                        elif len(some) > 1:
-                            waiting.appendleft([column])
-                            continue
-                        else:
-                            fail(
-                                column,
-                                str(error) if isinstance(error, SubzarrError) else repr(error),
-                            )
-                            outage += isinstance(error, StorageError)
-                        meter.advance(1)
-                    continue
-                take([])  # lets it flush while columns are slow
-    finally:
-        crew.stop()
-    for column in (column for some in waiting for column in some):
-        fail(column, f"not tried, since the storage had failed {_OUTAGE} columns in a row")
-    return failures
-
-
-def _outcome(future: PrefectFuture[Done], count: int) -> tuple[list[list[Row] | None], object]:
-    try:
-        result: object = future.result(raise_on_failure=False)
-    except Exception as error:  # the task's worker died
-        result = error
-    return (result.rows, None) if isinstance(result, Done) else ([None] * count, result)
+    def _fail(self, column: int, cause: str) -> None:
+        self._failures.append(
+            Problem(self._layout.ancestors(column), column, self._work.verb, cause)
+        )

@@ -1,7 +1,5 @@
 """Copy a store into another layout, and prove that no value changed."""
 
-from dataclasses import replace
-
 import numpy as np
 from prefect import flow
 
@@ -10,14 +8,21 @@ from subzarr.flows.run import Run, running
 from subzarr.layout.creating import check_schema
 from subzarr.layout.index import Index, Row, layer_hash
 from subzarr.layout.layers import Layer
-from subzarr.layout.profiles import Profile, load_profile
+from subzarr.layout.profiles import load_profile
 from subzarr.layout.store import Store
 from subzarr.layout.store import open as open_store
 from subzarr.layout.subzones import Layout
 from subzarr.layout.targets import Target
 from subzarr.tasks import narrowing
 from subzarr.tasks.options import Execution
-from subzarr.tasks.relayout import Copy, check_apart, columns_to_copy, fingerprints, prepare
+from subzarr.tasks.relayout import (
+    Copy,
+    check_apart,
+    columns_to_copy,
+    fingerprints,
+    prepare,
+    profile_of,
+)
 from subzarr.tasks.report import FailedRunError, Problem, Report
 from subzarr.tasks.states import States
 from subzarr.tasks.status import status
@@ -42,17 +47,10 @@ def relayout(
                 "--precision changes values and --narrow keeps them: do one, then the other"
             )
         found = status(old, as_recorded=True)
-        own = (
-            found.past.recipe.profile
-            if found.past
-            else Profile(base="julia" if old.zarr_format == 2 else "default")
-        )
-        chosen = load_profile(profile or own)
-        levels = (
-            old.layout.level,
-            old.layout.ancestor_level if ancestor_level is None else ancestor_level,
-        )
-        layout = Layout(*levels, old.layout.grid)
+        chosen = load_profile(profile) if profile else profile_of(found)
+        if ancestor_level is None:
+            ancestor_level = old.layout.ancestor_level
+        layout = Layout(old.layout.level, ancestor_level, old.layout.grid)
         check_schema(layout, list(old.layers), chosen, ())
         run.check_memory(layout, len(old.layers))
         layers = _narrowed(run, old) if narrow else dict(old.layers)
@@ -62,27 +60,24 @@ def relayout(
         hashes = {name: layer_hash(old, name) for name in old.layers}
         origin = " ".join(f"{name}={digest}" for name, digest in hashes.items())
         copy, plan = prepare(found, target, layout, layers, chosen, precision, origin)
-
-        columns = columns_to_copy(old, copy)
-        states = States(copy, Index(copy), columns, None)
-        todo = states.columns("missing", "damaged", "unrecorded")
-        sources = (
-            dict(zip(plan.columns.tolist(), fingerprints(found, plan).tolist(), strict=True))
-            if plan
-            else {}
-        )
-        # Splitting a column leaves parts that no source meets; those stay unwritten.
-        optional = ~np.isin(todo, list(sources)) & (
-            layout.ancestor_level > old.layout.ancestor_level
-        )
-        work = Copy(old.url, copy.url, run.id)
-        run.write(copy, work, todo[~optional], sources=sources)
-        run.write(copy, replace(work, keep_empty=False), todo[optional], sources=sources)
-        run.report.planned = len(np.union1d(copy.stored_columns(), todo[~optional]))
+        _copy(run, old, copy, fingerprints(found, plan) if plan else {})
         if not run.report.failures:
             _prove(run, old, copy, hashes, precision)
         run.close_records(copy, note=" ".join([f"From {old.url}.", *run.report.notes]))
     return run.report
+
+
+def _copy(run: Run, old: Store, new: Store, sources: dict[int, int]) -> None:
+    states = States(new, Index(new), columns_to_copy(old, new), None)
+    todo = states.columns("missing", "damaged", "unrecorded")
+    # Splitting a column leaves parts that no source meets; those stay unwritten.
+    splitting = new.layout.ancestor_level > old.layout.ancestor_level
+    optional = ~np.isin(todo, list(sources)) & splitting
+    run.write(new, Copy(old.url, new.url, run.id), todo[~optional], sources=sources)
+    run.write(
+        new, Copy(old.url, new.url, run.id, keep_empty=False), todo[optional], sources=sources
+    )
+    run.report.planned = len(np.union1d(new.stored_columns(), todo[~optional]))
 
 
 def _narrowed(run: Run, store: Store) -> dict[str, Layer]:

@@ -21,7 +21,7 @@ from prefect.runtime import deployment, flow_run
 
 from subzarr import memory
 from subzarr.errors import AccessError, StorageError, TransientError
-from subzarr.flows.fan_out import batch_size, fan_out
+from subzarr.flows.fan_out import FanOut, batch_size
 from subzarr.flows.runners import Runner, core_count, runner_for
 from subzarr.layout import records
 from subzarr.layout.attributes import COORDINATE
@@ -73,7 +73,7 @@ class Run:
         batch: int,
     ) -> None:
         if len(columns):
-            self.report.failures += fan_out(work, columns, layout, self.runner, batch, take)
+            self.report.failures += FanOut(work, layout, self.runner, take).run(columns, batch)
 
     def read(
         self, work: Work, columns: Integers, layout: Layout, take: Callable[[list[Row]], None]

@@ -4,7 +4,6 @@ Prefect's temporary server loses task records, prints tracebacks as it stops, an
 killed client. This one batches its records, logs to a file, and ends when its stdin closes.
 """
 
-import fcntl
 import gc
 import os
 import socket
@@ -84,6 +83,8 @@ def _serve(descriptor: int, scheduling: bool) -> None:
     threading.Thread(target=stop_with_parent, daemon=True).start()
 
     gc.disable()  # start-up makes only long-lived objects, and is a tenth quicker this way
+    import fcntl  # not on Windows, where the other commands should still start
+
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from subzarr.cache import ArrayCache
 from subzarr.errors import DamagedError, StorageError
-from subzarr.layout.codecs import ABSENT, ColumnCodec
+from subzarr.layout.codecs import ABSENT
 from subzarr.layout.metadata import Array
 from subzarr.layout.runs import Integers, Runs
 from subzarr.layout.targets import concurrently
@@ -16,17 +16,6 @@ CACHE_BYTES = 128 << 20
 _INDEX = -1  # its place in the cache, beside the chunks' numbers
 
 Fetch = Callable[[Array, int, int | None, int | None], bytes | None]
-
-
-def takes_whole_object(codec: ColumnCodec, chunks: int) -> bool:
-    """Whether one request for everything beats the index and some ranges."""
-    return 2 * chunks > codec.chunk_count
-
-
-def byte_ranges(index: NDArray[np.uint64], numbers: Integers) -> Runs:
-    """What to fetch for some inner chunks; neighbours share a request."""
-    offsets, sizes = index[numbers][index[numbers, 0] != ABSENT].astype(np.int64).T
-    return Runs.merged(offsets, offsets + sizes)
 
 
 class ChunkReader:
@@ -60,7 +49,7 @@ class ChunkReader:
                 row[:] = cached
         if not missing:
             return table
-        whole = takes_whole_object(codec, len(missing))
+        whole = 2 * len(missing) > codec.chunk_count  # then one request beats several
         try:
             written = self._load(array, column, missing, whole)
         except (DamagedError, StorageError) as error:
@@ -70,15 +59,12 @@ class ChunkReader:
                 raise
             # The column may have been rewritten since its index was read.
             self.forget(array, column)
-            return self._reload(array, column, numbers)
+            return self._chunks(array, column, np.arange(codec.chunk_count))[numbers]
         # A scan of whole columns would only push out the chunks that point reads come back to.
         if written and not (whole and codec.chunk_count > 1):
             for number, row in missing.items():
                 self.cache.put((array.name, column, number), row.copy())
         return table
-
-    def _reload(self, array: Array, column: int, numbers: Integers) -> NDArray:
-        return self._chunks(array, column, np.arange(array.codec.chunk_count))[numbers]
 
     def _load(self, array: Array, column: int, into: dict[int, NDArray], whole: bool) -> bool:
         """Decode chunks into their rows; false if the column has no object."""
@@ -105,7 +91,8 @@ class ChunkReader:
     def _ranges(
         self, array: Array, column: int, index: NDArray[np.uint64], numbers: list[int]
     ) -> list[tuple[int, bytes | None]]:
-        ranges = byte_ranges(index, np.array(numbers))
+        offsets, sizes = index[numbers][index[numbers, 0] != ABSENT].astype(np.int64).T
+        ranges = Runs.merged(offsets, offsets + sizes)  # neighbours share a request
         spans = zip(ranges.starts.tolist(), ranges.stops.tolist(), strict=True)
         return concurrently(
             lambda span: (span[0], self._fetch(array, column, *span)), spans, self._threads

@@ -67,31 +67,34 @@ def outputs_for(
         picked.append([by_number[number] for number in numbers])
     across_files = list(zip(*picked, strict=True))
     for versions in across_files:
-        for field in ("name", "units") if len(files[0].header.bands) > 1 else ("units",):
-            said = {getattr(b, field): f for b, f in zip(versions, examples.values(), strict=True)}
-            if len({_spelling(value) for value in said if value}) > 1:
-                raise InputError(
-                    f"bands disagree: band {versions[0].number} has the {field} "
-                    + " but ".join(f"{value!r} in {file}" for value, file in said.items() if value)
-                    + "; make them agree, or build separate stores"
-                )
+        _check_agree(dict(zip(examples.values(), versions, strict=True)), "units")
+        if len(files[0].header.bands) > 1:
+            _check_agree(dict(zip(examples.values(), versions, strict=True)), "name")
     return tuple(
         Output(name, versions[0].number, *_type_for(versions, method), versions[0].units or None)
         for name, versions in zip(_names(picked[0], names, first), across_files, strict=True)
     )
 
 
-def _spelling(word: str) -> str:
-    return re.sub(r"^met(er|re)s?$", "m", word.strip().lower())
+def _check_agree(band_by_file: dict[str, Band], field: str) -> None:
+    said = {
+        re.sub(r"^met(er|re)s?$", "m", value.strip().lower()): f"{value!r} in {file}"
+        for file, band in band_by_file.items()
+        if (value := getattr(band, field))
+    }
+    if len(said) > 1:
+        raise InputError(
+            f"bands disagree: one has the {field} {' but '.join(said.values())}; "
+            "make them agree, or build separate stores"
+        )
 
 
 def _band_numbers(file: SourceFile, wanted: str | None) -> list[int]:
     bands = file.header.bands
     if not wanted:
         return [band.number for band in bands]
-    known = {(b.name or "").lower(): b.number for b in bands if b.name} | {
-        str(b.number): b.number for b in bands
-    }
+    known = {band.name.lower(): band.number for band in bands if band.name}
+    known |= {str(band.number): band.number for band in bands}
     words = [word.strip().lower() for word in wanted.split(",")]
     if unknown := [word for word in words if word not in known]:
         raise InputError(
@@ -138,11 +141,11 @@ def _type_for(bands: Sequence[Band], method: str) -> tuple[str, int | None]:
 
 def kept_if_it_serves(stored: Output, wanted: Output) -> Output:
     """The stored layer, if it can hold all that today's sources need."""
-    same_type = (stored.dtype, stored.fill) == (wanted.dtype, wanted.fill)
-    fill_is_free = stored.fill is None or (
-        wanted.fill is not None
-        and stored.dtype != wanted.dtype
-        and not np.iinfo(wanted.dtype).min <= stored.fill <= np.iinfo(wanted.dtype).max
-    )
-    serves = same_type or (np.can_cast(wanted.dtype, stored.dtype) and fill_is_free)
-    return stored if serves and stored[:2] == wanted[:2] else wanted
+    if (stored.name, stored.band) != (wanted.name, wanted.band):
+        return wanted
+    if not np.can_cast(wanted.dtype, stored.dtype):
+        return wanted
+    if stored.fill is None or stored.fill == wanted.fill:
+        return stored
+    limits = np.iinfo(wanted.dtype)
+    return wanted if limits.min <= stored.fill <= limits.max else stored

@@ -24,7 +24,7 @@ from subzarr.tasks.sources.files import SourceFile
 from subzarr.tasks.sources.headers import earth_crs
 from subzarr.tasks.sources.reading import Reading
 
-COLUMN_DEPTH = 7
+_COLUMN_DEPTH = 7
 
 
 class Recipe(Model):
@@ -39,6 +39,7 @@ class Recipe(Model):
     mirror: str | None = None
     bbox: tuple[float, float, float, float] | None = None
     region: str | None = None  # as WKT
+    all_bands: bool = True  # so that a later file with other bands is refused too
     coverage: bool = False
     nodata: str | None = None  # as text, since JSON has no infinity
     source_crs: str | None = None
@@ -101,6 +102,8 @@ def settings_from(sources: Sequence[str], options: Options) -> dict[str, Any]:
     settings = {
         key: parsers[key](value) if key in parsers else value for key, value in given.items()
     }
+    if options.bands:
+        settings["all_bands"] = False
     if sources:
         settings["sources"] = tuple(_source_name(name) for s in sources for name in _expand(s))
     return settings
@@ -143,15 +146,17 @@ def resolve(
         raise InputError(f"--mirror goes with one of the presets {' and '.join(PRESETS)}")
     if "level" not in fields:
         fields["level"] = max(p.level for p in presets) if presets else defaults.level_for(files)
-    fields.setdefault("ancestor_level", max(fields["level"] - COLUMN_DEPTH, 0))
+    fields.setdefault("ancestor_level", max(fields["level"] - _COLUMN_DEPTH, 0))
     fields.setdefault("grid", fields.setdefault("profile", Profile()).grid)
     method = fields.setdefault("method", "mean")
     fields.setdefault("min_coverage", 0.0 if method in ("sum", "nearest", "bilinear") else 0.5)
     if old and not files:
         return Recipe(**fields)
-    bands = options.bands or (old and ",".join(str(output.band) for output in old.outputs))
-    names = options.layer or (old and not options.bands and ",".join(o.name for o in old.outputs))
-    fields["outputs"] = defaults.outputs_for(files, method, bands or None, names or None)
+    bands, names = options.bands, options.layer
+    if old and not bands:
+        bands = None if old.all_bands else ",".join(str(output.band) for output in old.outputs)
+        names = names or ",".join(output.name for output in old.outputs)
+    fields["outputs"] = defaults.outputs_for(files, method, bands, names)
     if old and len(old.outputs) == len(fields["outputs"]):
         fields["outputs"] = tuple(map(defaults.kept_if_it_serves, old.outputs, fields["outputs"]))
     recipe = Recipe(**fields)
@@ -161,21 +166,13 @@ def resolve(
 
 def check_extends(old: Recipe, new: Recipe, url: str, prune: bool) -> None:
     """Refuse a recipe that would change the meaning of what is stored."""
-    differing = [key for key in Recipe.model_fields if getattr(old, key) != getattr(new, key)]
-    kept = set(new.sources) if prune else old.sources
-    later = iter(new.sources)
-    if all(source in later for source in old.sources if source in kept) and set(old.sources) & set(
-        new.sources
-    ):
-        differing = [key for key in differing if key != "sources"]
-    before, after = old.area, new.area
-    if (
-        prune
-        or after is None
-        or after.buffer(1e-9).covers(before or regions.area_of("-180,-90,180,90", None))
-    ):
-        differing = [key for key in differing if key not in ("bbox", "region")]
-    if differing:
+    may_change = {"all_bands"}
+    if _keeps_sources(old.sources, new.sources, prune):
+        may_change.add("sources")
+    if prune or _covers(new.area, old.area):
+        may_change |= {"bbox", "region"}
+    fixed = [key for key in Recipe.model_fields if key not in may_change]
+    if differing := [key for key in fixed if getattr(old, key) != getattr(new, key)]:
         lines = [
             f"  {key}: {_show(getattr(old, key))} -> {_show(getattr(new, key))}"
             for key in differing
@@ -185,6 +182,18 @@ def check_extends(old: Recipe, new: Recipe, url: str, prune: bool) -> None:
             "A store takes only more sources (named along with the old) or a wider area. "
             "Use a new store, or `subzarr relayout` to change how it is stored."
         )
+
+
+def _keeps_sources(old: Sequence[str], new: Sequence[str], prune: bool) -> bool:
+    """Whether the old sources are all there in their order; with `prune`, some may go."""
+    shared = set(old) & set(new)
+    kept, rest = [source for source in old if source in shared or not prune], iter(new)
+    return bool(kept) and all(source in rest for source in kept)
+
+
+def _covers(new: shapely.Geometry | None, old: shapely.Geometry | None) -> bool:
+    """None is the whole Earth."""
+    return new is None or new.buffer(1e-9).covers(old or shapely.box(-180, -90, 180, 90))
 
 
 def _show(value: object) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subzarr.errors import InputError
 from subzarr.layout import records
@@ -30,6 +29,12 @@ def check_apart(old: Target, new: Target) -> None:
         raise InputError(
             f"{new.url} overlaps {old.url}; a relayout goes into a separate, new store"
         )
+
+
+def profile_of(old: Status) -> Profile:
+    if old.past:
+        return old.past.recipe.profile
+    return Profile(base="julia" if old.store.zarr_format == 2 else "default")
 
 
 def prepare(
@@ -73,18 +78,22 @@ def columns_to_copy(old: Store, new: Store) -> Integers:
     return z7.descendants(stored, before, after)
 
 
-def fingerprints(old: Status, plan: Plan) -> NDArray[np.uint64]:
+def fingerprints(old: Status, plan: Plan) -> dict[int, int]:
     """The new plan's, but 0 (stale) where the old store lacks some of what the sources give."""
     before, after = old.store.layout.ancestor_level, plan.recipe.ancestor_level
     current = old.states.columns("current")
     if after >= before:
-        return plan.fingerprints * np.isin(z7.ancestor_rank(plan.columns, after, before), current)
-    lacking = np.setdiff1d(old.states.columns("planned"), current)
-    if plan.recipe.area is not None:  # a larger column reaches ground that was left out
-        parts = np.setdiff1d(z7.descendants(plan.columns, after, before), current)
-        cells = z7.signed(z7.unrank(parts, before))
-        lacking = parts[cover.near(plan.recipe.layout.grid.placement, cells, before, plan.boxes)]
-    return plan.fingerprints * ~np.isin(plan.columns, z7.ancestor_rank(lacking, before, after))
+        whole = np.isin(z7.ancestor_rank(plan.columns, after, before), current)
+    else:
+        lacking = np.setdiff1d(old.states.columns("planned"), current)
+        if plan.recipe.area is not None:  # a larger column reaches ground that was left out
+            parts = np.setdiff1d(z7.descendants(plan.columns, after, before), current)
+            cells = z7.signed(z7.unrank(parts, before))
+            lacking = parts[
+                cover.near(plan.recipe.layout.grid.placement, cells, before, plan.boxes)
+            ]
+        whole = ~np.isin(plan.columns, z7.ancestor_rank(lacking, before, after))
+    return dict(zip(plan.columns.tolist(), (plan.fingerprints * whole).tolist(), strict=True))
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def overlap(cell, sources, steps=8):
         if not len(rows):
             continue
         points = flat(*source.lonlat(columns[:, None] + ring[0], rows[:, None] + ring[1]))
-        seen = np.isfinite(points).all(axis=(1, 2))
+        seen = (np.linalg.norm(points, axis=-1) < 1e7).all(axis=1)  # not near the antipode
         pixels = shapely.make_valid(shapely.polygons(points[seen]))
         near = shapely.dwithin(pixels, left, whole.length * 1e-4)
         pixels, values = pixels[near], source.values[rows, columns][seen][near]

@@ -17,11 +17,11 @@ _SETTINGS: Any = numba.config  # it makes its attributes as it loads
 _CACHE = _SETTINGS.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Compile `function` on first use."""
+def kernel(function: Callable[..., Any], fastmath: Any = False) -> Callable[..., Any]:
+    """Compile `function` on first use. It does not inherit its caller's `fastmath`."""
     users_folder, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(cache_folder(function))
     try:
-        return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+        return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=fastmath)(function)
     finally:
         _SETTINGS.CACHE_DIR = users_folder
 
@@ -33,7 +33,8 @@ def cache_folder(function: Callable[..., Any]) -> Path:
 
 def finite_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that meets no NaN or infinity, so that its `min` and `max` vectorise."""
-    return kernel(function, fastmath={"nnan", "ninf", "nsz", "contract"})
+    # No fused multiply-add: a fresh compile and a cached one would fuse, and so round, differently.
+    return kernel(function, fastmath={"nnan", "ninf", "nsz"})
 
 
 @cache

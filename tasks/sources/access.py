@@ -31,6 +31,7 @@ Stamp = tuple[int, str]  # size and version
 
 _PUBLIC = {"anon": True, "endpoint_url": "https://s3.eu-central-1.amazonaws.com"}
 _READ_AHEAD = 1 << 18
+_HEADER_READ = 4096  # a longer read is for pixels
 _WHOLE_FILE = 1 << 23  # up to this size one request costs less than several ranges
 _NEED_A_REAL_FILE = (".nc", ".nc4", ".h5", ".hdf")
 _private_buckets: set[tuple[str, str]] = set()
@@ -104,19 +105,23 @@ class _RemoteFile(io.RawIOBase):
         if start >= end or self._errors:
             return b""
         if start < self._start or end > self._start + len(self._data):
-            ahead = min(max(end, start + _READ_AHEAD), self._size)
-            span = (
-                (0, self._size)
-                if self._size <= _WHOLE_FILE and end > start + 4096
-                else (start, ahead)
-            )
             try:
-                self._start, self._data = span[0], fetch(self._url, self._public, *span)
+                self._fill(start, end)
             except (SubzarrError, OSError) as error:
                 self._errors.append(error)
                 return b""
         self._position = end
         return self._data[start - self._start : end - self._start]
+
+    def _fill(self, start: int, end: int) -> None:
+        if self._size <= _WHOLE_FILE and end - start > _HEADER_READ:
+            start, end = 0, self._size
+        end = min(max(end, start + _READ_AHEAD), self._size)
+        data = fetch(self._url, self._public, start, end)
+        if len(data) not in (end - start, self._size):
+            raise SourceError(f"{self._url} has changed since it was listed; run again")
+        # Some web servers answer any range with the whole file.
+        self._start, self._data = 0 if len(data) == self._size else start, data
 
 
 class _RemoteFolder(FileContainer):

@@ -37,8 +37,10 @@ _SIDECARS = (
 )
 _NOT_RASTERS = (*_SIDECARS, ".ovr", ".rrd", ".txt", ".md", ".json", ".pdf", ".kml", ".html", ".md5")
 _SKIPPED = re.compile(r"(^|/)(AUXFILES/|PREVIEW/|__MACOSX/|\.)", re.I)
-_FORMS = (
-    (re.compile(r'(netcdf|hdf5):"?(.+?)"?:(/{0,2}[^:"/][^:"]*)', re.I), '{0}:"{{}}":{2}'),
+_FORMS = (  # a pattern with the groups prefix, file and part, and the form that it gives
+    (re.compile(r'([a-z]\w+(?::\w+)?):"(.+)":(.+)', re.I), '{0}:"{{}}":{2}'),
+    (re.compile(r"(netcdf|hdf5):(.+):(/{0,2}[^:/][^:]*)", re.I), '{0}:"{{}}":{2}'),
+    (re.compile(r"(gpkg):(.+):([^:]+)", re.I), "{0}:{{}}:{2}"),
     (re.compile(r"(zip://|/vsizip/)(.+?\.zip)[!/]+(.+)", re.I), "/vsizip/{{}}/{2}"),
 )
 

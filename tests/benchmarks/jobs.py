@@ -13,7 +13,7 @@ import subzarr
 from subzarr.infra.minio import Minio
 from subzarr.layout.index import Index
 from tests import oracle
-from tests.benchmarks.measuring import cpu, measure, say
+from tests.benchmarks.measuring import cpu, decode, measure, say
 from tests.proxy import Proxy
 
 EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
@@ -70,8 +70,7 @@ def floor(workshop, store):
     """CPU time to decode each tile once, and to compress and write each column."""
     start = time.process_time()
     for path in workshop.glo90.glob("*/*.tif"):
-        with rasterio.open(path) as tile:
-            tile.read(1)
+        decode(path)
     spent, blosc = time.process_time() - start, numcodecs.Blosc("zstd", 1, 1)
     (folder := workshop.store()).mkdir()
     for column in store.stored_columns():

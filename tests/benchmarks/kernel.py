@@ -16,7 +16,7 @@ from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.patches import Subtree
 from subzarr.tasks.sources.copernicus import tile_header
 from subzarr.tasks.sources.footprints import footprint
-from tests.benchmarks.measuring import CELLS, cpu, say
+from tests.benchmarks.measuring import CELLS, cpu, decode, say
 
 LAYOUT = subzarr.Layout(12, 5)
 GRID = LAYOUT.grid
@@ -128,7 +128,14 @@ def hard_places(workshop):
     start = time.process_time()
     for column in polar:
         work.write(store, column, {"a": values(column, tiles_under(column))})
+    spent = time.process_time() - start
     say(
         f"the {len(polar)} columns from 85 N to the pole, on average",
-        f"{(time.process_time() - start) / len(polar) / ordinary:.1f}x",
+        f"{spent / len(polar) / ordinary:.1f}x",
     )
+    # A polar tile is 120 pixels wide, but GDAL decodes its whole block of 2,048.
+    (narrow,) = workshop.tiles("polar", [(87, 10)]).glob("*/*.tif")
+    spent += 5 * 360 * cpu(lambda: decode(narrow))
+    tiles_a_column = CELLS * GRID.cell_area(12) / (111_195**2 * np.cos(np.radians(46.5)))
+    ordinary += tiles_a_column * cpu(lambda: decode(workshop.one_tile))
+    say("the same, with each tile decoded once", f"{spent / len(polar) / ordinary:.1f}x")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import psutil
+import rasterio
 
 from subzarr.infra import synthetic
 
@@ -27,6 +28,11 @@ def cpu(action, repeats=5):
         return time.process_time() - start
 
     return min([once() for _ in range(repeats + 1)][1:])
+
+
+def decode(path):
+    with rasterio.open(path) as tile:
+        return tile.read(1)
 
 
 class Usage(NamedTuple):

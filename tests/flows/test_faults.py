@@ -140,6 +140,14 @@ def test_a_column_that_keeps_failing_stops_no_other(s3, proxy, pristine, clean, 
     assert objects(s3) == clean[5]
 
 
+def test_a_long_outage_ends_the_run(s3, proxy, pristine, cli, quick_retries, monkeypatch):
+    monkeypatch.setattr("subzarr.flows.fan_out._OUTAGE", 2)
+    proxy.fault = lambda method, path: "503" if "/elevation/c." in path else None
+    report = json.loads(cli("build", s3, pristine, *FEW, "--workers", 1, "--json", status=1).out)
+    assert len(report["failures"]) == report["planned"]
+    assert sum("not tried" in failure["cause"] for failure in report["failures"]) > 15
+
+
 def test_a_source_that_is_down_is_retried_and_never_fill(
     tmp_path, s3, minio, proxy, pristine, clean, cli, quick_retries
 ):

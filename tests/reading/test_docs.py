@@ -25,7 +25,7 @@ def test_the_example_profile_loads(tmp_path):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", page.read_text()):
+        for path, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / path
             assert target.exists(), (page, path)
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()

@@ -1,5 +1,9 @@
 """The area-weighted mean against the oracle, at every place where it could go wrong."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +14,7 @@ from subzarr.infra.synthetic import write_tiles
 from subzarr.tasks.regrid import geometry, outlines
 from subzarr.tasks.regrid.patches import Tolerance
 from tests import oracle
-from tests.helpers import around, build, noise, raster, real, valid
+from tests.helpers import ROOT, around, build, noise, raster, real, valid
 
 HARD_PLACES = {
     "ordinary": (10.5, 46.5),
@@ -207,3 +211,19 @@ def test_fitted_patches_stay_within_the_bound_for_every_cell(tmp_path, monkeypat
     monkeypatch.setattr(outlines, "_UNEVEN", 1e-3)
     traced = build(tmp_path / "traced", path, level=level).read(cells).values["value"]
     assert 0 < np.nanmax(abs(fitted - traced)) < 7e-4
+
+
+def test_freshly_compiled_kernels_give_the_bits_of_cached_ones(tmp_path):
+    path = around(tmp_path / "a.tif", 11.2, 58.397146, 200)
+    program = (
+        "import sys, subzarr; from tests.helpers import build; "
+        f"print(subzarr.layer_hash(build(sys.argv[1], '{path}', level=12), 'value'))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    hashes = {
+        subprocess.check_output(
+            [sys.executable, "-c", program, tmp_path / name], cwd=ROOT, env=environment
+        )
+        for name in ("fresh", "cached")
+    }
+    assert len(hashes) == 1

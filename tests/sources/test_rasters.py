@@ -254,6 +254,23 @@ def test_only_the_needed_windows_of_a_vast_raster_are_read(tmp_path):
     assert store.sample(10.05, 45.95)["value"] == 7
 
 
+@pytest.mark.parametrize(
+    ("newcomer", "message"),
+    [
+        (noise(3, 9, 9).astype("uint8"), "bands disagree"),
+        (noise(9, 9).astype("uint16"), "another recipe"),
+    ],
+)
+def test_a_later_file_that_does_not_fit_the_layers_is_refused(tmp_path, newcomer, message):
+    raster(tmp_path / "in/a.tif", noise(9, 9).astype("uint8"), HERE)
+    build(tmp_path / "s", tmp_path / "in", level=8, method="mode")
+    raster(tmp_path / "in/b.tif", noise(9, 9).astype("uint8"), HERE, nodata=0)
+    build(tmp_path / "s")
+    raster(tmp_path / "in/c.tif", newcomer, HERE)
+    with pytest.raises(subzarr.InputError, match=message):
+        build(tmp_path / "s")
+
+
 def test_unchanged_files_are_not_reopened(tmp_path, monkeypatch):
     for i in range(30):
         raster(tmp_path / f"in/{i}.tif", noise(4, 4), (10 + i * 0.04, 46, 0.01))
@@ -321,8 +338,26 @@ def test_remote_zipped_and_virtual_sources_give_the_same_bits(untidy, tmp_path, 
         assert digest(build(tmp_path / str(i), *sources, level=9)) == expected, sources
 
 
+@pytest.mark.parametrize(
+    ("driver", "name"), [("netCDF", "netcdf:{}:Band1"), ("GPKG", "GPKG:{}:heights")]
+)
+def test_a_subdataset_here_or_in_a_bucket(tmp_path, s3, minio, driver, name):
+    path, inside = (
+        raster(tmp_path / "a.tif", noise(20, 20), HERE),
+        tmp_path / f"heights.{driver.lower().replace('netcdf', 'nc')}",
+    )
+    rasterio.shutil.copy(path, inside, driver=driver)
+    minio.fs.put(str(inside), f"{s3}/{inside.name}")
+    expected = valid(build(tmp_path / "plain", path, level=9))[1]
+    for i, file in enumerate([inside, f"{s3}/{inside.name}"]):
+        np.testing.assert_allclose(
+            valid(build(tmp_path / str(i), name.format(file), level=9))[1], expected, atol=1e-2
+        )
+
+
 def test_a_raster_on_the_web(tmp_path):
-    path = raster(tmp_path / "a.tif", noise(20, 20), HERE)
+    """This server ignores ranges."""
+    path = raster(tmp_path / "a.tif", noise(500, 500), (10, 46, 0.001))
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as server:
