@@ -123,6 +123,7 @@ def task_runs(client, run, count):
 
     def recorded():
         found = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run.id]}))
-        return len(found) >= count and all(task.state.is_final() for task in found) and found
+        finished = all(task.state_name in ("Completed", "Failed") for task in found)
+        return len(found) >= count and finished and found
 
     return wait_until(recorded, 30)

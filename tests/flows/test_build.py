@@ -83,7 +83,7 @@ def test_a_cut_tile_fails_its_own_columns_by_name_without_retries(
     run = last_run(prefect)
     tasks = task_runs(prefect, run, len(failed) + 3)
     assert run.state.is_failed() and {task.run_count for task in tasks} == {1}
-    assert {task.name for task in tasks if task.state.is_failed()} == {
+    assert {task.name for task in tasks if task.state_name == "Failed"} == {
         f"write {ancestor}" for ancestor in failed
     }
     (table,) = [

@@ -92,6 +92,7 @@ def test_a_worker_runs_the_deployments_in_turn(tmp_path, tiles, prefect, clean, 
         )
         assert wait_until(lambda: completed(prefect, deployed["build"]))[0].auto_scheduled
         wait_until(lambda: completed(prefect, deployed["backfill"]))
+        prefect.delete_deployment(deployed["build"].id)  # or it goes on scheduling
     assert objects(url) == clean[5]
 
 
