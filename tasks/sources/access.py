@@ -137,7 +137,10 @@ class _RemoteFolder(FileContainer):
 
     def size(self, path: str) -> int:
         url = f"{self._protocol}://{path}"
-        if url not in self._sizes and self._location.url.lower().endswith(".vrt"):
+        own = self._location.url
+        # A VRT names files that no listing has seen. rasterio also probes with a made-up name.
+        beside_a_vrt = own.lower().endswith(".vrt") and url.split("/")[2] == own.split("/")[2]
+        if url not in self._sizes and beside_a_vrt:
             try:
                 self._sizes[url] = stamp(url)[0]
             except SubzarrError as error:
