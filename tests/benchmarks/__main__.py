@@ -10,6 +10,7 @@ USUAL = {
     "kernel": kernel.against_gdal,
     "places": kernel.hard_places,
     "job": jobs.against_peers,
+    "scaling": jobs.scaling,
     "remote": jobs.on_minio,
     "start": jobs.start_up,
     "plan": planet.planning,

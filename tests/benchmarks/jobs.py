@@ -1,6 +1,7 @@
 """Whole builds through the command line, with default settings and verify included."""
 
 import json
+import os
 import shutil
 import time
 from functools import cache
@@ -101,8 +102,6 @@ def against_peers(workshop):
     )
     say("the same, with start-up", f"{cells / whole / peer:,.0f}x")
     say("cost against only decoding, compressing and writing", f"{usage.cpu / bare:.2f}x")
-    one, two = (build(workshop, workshop.glo90, "--workers", n)[0].wall for n in (1, 2))
-    say("two workers against one", f"{one / two:.2f}x")
     say("peak memory, Prefect's server included", f"{max(usage.memory) / 2**30:.2f} GiB")
     finer, _ = build(workshop, workshop.glo30, store=(url := workshop.store()))
     say(
@@ -110,6 +109,26 @@ def against_peers(workshop):
         f"{finer.cpu / filled(subzarr.open(url)) / (usage.cpu / cells):.2f}x  "
         f"({max(finer.memory) / 2**30:.2f} GiB)",
     )
+
+
+def scaling(workshop):
+    """By the flow's own time. One worker still writes on the second core, unless it is pinned."""
+    cores = os.sched_getaffinity(0)
+
+    def seconds(workers, allowed):
+        os.sched_setaffinity(0, allowed)
+        try:
+            usage = measure(
+                "build", store := workshop.store(), workshop.glo90, "--json", "--workers", workers
+            )
+        finally:
+            os.sched_setaffinity(0, cores)
+        shutil.rmtree(store)
+        return json.loads(usage.out)["seconds"]
+
+    two = seconds(2, cores)
+    say("two workers against one", f"{seconds(1, cores) / two:.2f}x")
+    say("two workers against one that has a single core", f"{seconds(1, {min(cores)}) / two:.2f}x")
 
 
 def on_minio(workshop):

@@ -46,6 +46,7 @@ class Usage(NamedTuple):
 
 
 def measure(*arguments, program=("-m", "subzarr"), environment=None, kill_after=None):
+    os.sync()  # or the last run's writes would take a core from this one
     before, start, memory = os.times(), time.monotonic(), []
     command = [sys.executable, "-P", *program, *map(str, arguments)]
     process = subprocess.Popen(
