@@ -113,7 +113,9 @@ def last_run(client):
     (run,) = client.read_flow_runs(
         sort=FlowRunSort.START_TIME_DESC,
         limit=1,
-        flow_run_filter=FlowRunFilter(start_time={"is_null_": False}),
+        flow_run_filter=FlowRunFilter(
+            start_time={"is_null_": False}, deployment_id={"is_null_": True}
+        ),
     )
     return run
 
