@@ -1,19 +1,20 @@
 """Bring a store in line with its recipe and today's sources."""
 
-from prefect import flow
+import numpy as np
 
+from subzarr.errors import some
 from subzarr.flows.run import Run, running
-from subzarr.layout.index import Index
+from subzarr.flows.store_flow import store_flow
 from subzarr.layout.runs import Integers
 from subzarr.layout.targets import concurrently
+from subzarr.tasks.changes import changes_for
 from subzarr.tasks.options import Execution, Options
 from subzarr.tasks.report import Report
-from subzarr.tasks.states import States
-from subzarr.tasks.survey import Job, establish, look, stamped, survey
+from subzarr.tasks.survey import Job, establish, look, restore, stamped, survey
 from subzarr.tasks.work import Write
 
 
-@flow(name="subzarr-build", persist_result=False)
+@store_flow()
 def build(
     store: str,
     sources: list[str] | None = None,
@@ -23,24 +24,27 @@ def build(
 ) -> Report:
     """Plan, create the store once, write every column that is not current, and verify those."""
     with running("build", store, execution) as run:
-        target, past = look(store)
-        plan = stamped(survey(sources or [], options or Options(), past, target.url, prune))
-        recipe = plan.recipe
-        run.check_memory(recipe.layout, len(recipe.outputs))
-        if not past and (not options or options.level is None):
-            run.report.notes.append(recipe.level_note())
+        (target, past), options, notes = look(store), options or Options(), run.report.notes
+        if past and (restored := restore(target, past)):
+            notes.append(f"Restored {some(restored)}.")
+        plan = stamped(survey(sources or [], options, past, target.url, prune), past)
+        run.fit_workers(plan.recipe.layout, len(plan.recipe.outputs))
+        if not past:
+            notes += plan.recipe.choices(options)
         job = establish(target, past, plan, prune)
         opened = job.load()[0]
-        states = States(opened, Index(opened), plan.columns, plan.fingerprints)
-        write_from_sources(run, job, states.columns("missing", "damaged", "stale", "unrecorded"))
-        removed = states.columns("unplanned") if prune else plan.columns[:0]
-        if len(removed):
+        run.vouch_for_old_rows(opened)
+        changes = changes_for(opened, past, plan, prune)
+        run.announce(opened, plan.columns, np.union1d(*changes))
+        write_from_sources(run, job, changes.write)
+        if len(changes.delete):
             keys = [
-                array.key(column) for array in opened.arrays.values() for column in removed.tolist()
+                array.key(c) for array in opened.arrays.values() for c in changes.delete.tolist()
             ]
-            concurrently(target.delete, keys, target.threads)
-            run.report.notes.append(f"Pruned {len(removed):,} columns that are no longer planned.")
-        run.close_records(opened, removed)
+            with run.recording("the deletions"):
+                concurrently(target.delete, keys, target.threads)
+                notes.append(f"Pruned {len(changes.delete):,} columns that are no longer planned.")
+        run.close_records(opened, job.revision, plan.columns, changes.delete)
     return run.report
 
 

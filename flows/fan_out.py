@@ -9,13 +9,13 @@ from itertools import chain
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
 
-from subzarr.errors import StorageError, SubzarrError
+from subzarr.errors import AccessError, StorageError, SubzarrError
 from subzarr.flows.progress import Meter
 from subzarr.flows.runners import Runner
 from subzarr.layout.index import Row
 from subzarr.layout.runs import Integers
 from subzarr.layout.subzones import Layout
-from subzarr.tasks.columns import Crew, Done, batch_task, column_task
+from subzarr.tasks.columns import MOST_REFUSALS, Crew, Done, batch_task, column_task
 from subzarr.tasks.report import Problem
 from subzarr.tasks.work import Work
 
@@ -51,6 +51,8 @@ class FanOut:
         self._finished = queue.SimpleQueue[PrefectFuture[Done]]()
         self._failures: list[Problem] = []
         self._outage = 0
+        self._refused: dict[int, str] = {}  # the cause, by column
+        self._refused_in_a_row = 0
 
     def run(self, columns: Integers, batch: int) -> list[Problem]:
         """Gives the failures."""
@@ -64,15 +66,26 @@ class FanOut:
                         self._take([])  # lets it flush while columns are slow
         finally:
             self._crew.stop()
-        for column in chain.from_iterable(self._waiting):
-            self._fail(
-                column, f"not tried, since the storage had failed {_OUTAGE} columns in a row"
-            )
+        untried = list(chain.from_iterable(self._waiting))
+        if self._refused_in_a_row >= MOST_REFUSALS:  # one cause, however many columns name it
+            cause = f"the run stopped at {next(iter(self._refused.values()))}"
+            self._refused = dict.fromkeys([*self._refused, *untried], cause)
+        else:
+            for column in untried:
+                self._fail(
+                    column, f"not tried, since the storage had failed {_OUTAGE} columns in a row"
+                )
+        for column, cause in self._refused.items():
+            self._fail(column, cause)
         return self._failures
+
+    @property
+    def _given_up(self) -> bool:
+        return self._outage >= _OUTAGE or self._refused_in_a_row >= MOST_REFUSALS
 
     def _top_up(self, batch: int) -> bool:
         """Submit what there is room for; false once nothing is running."""
-        while self._waiting and self._outage < _OUTAGE and self._has_room(batch):
+        while self._waiting and not self._given_up and self._has_room(batch):
             self._submit(self._waiting.popleft())
         return bool(self._running)
 
@@ -101,11 +114,17 @@ class FanOut:
         except Exception as error:  # the task's worker died
             result = error
         done = dict(zip(columns, result.rows, strict=True)) if isinstance(result, Done) else {}
+        if isinstance(result, AccessError):
+            done[columns[0]] = result
         failed = [column for column in columns if done.get(column) is None]
-        for rows in done.values():
-            if rows is not None:
-                self._take(rows)
-                self._outage = 0
+        for column, outcome in done.items():
+            if isinstance(outcome, AccessError):  # no retry would mend it
+                self._refused[column] = str(outcome)
+                self._refused_in_a_row += 1
+            elif outcome is not None:
+                self._take(outcome)
+                if not self._given_up:
+                    self._outage = self._refused_in_a_row = 0
         if len(columns) > 1:  # each gets a task of its own, with retries
             self._waiting.extendleft([column] for column in reversed(failed))
             return len(columns) - len(failed)

@@ -1,20 +1,25 @@
 """Copy a store into another layout, and prove that no value changed."""
 
 import numpy as np
-from prefect import flow
 
-from subzarr.errors import InputError
+from subzarr.errors import InputError, some
 from subzarr.flows.run import Run, running
+from subzarr.flows.store_flow import store_flow
+from subzarr.layout import records
 from subzarr.layout.creating import check_schema
-from subzarr.layout.index import Index, Row, layer_hash
+from subzarr.layout.index import Index, Row
 from subzarr.layout.layers import Layer
+from subzarr.layout.manifest import NO_COLUMNS
 from subzarr.layout.profiles import load_profile
+from subzarr.layout.runs import Integers
 from subzarr.layout.store import Store
 from subzarr.layout.store import open as open_store
 from subzarr.layout.subzones import Layout
+from subzarr.layout.summaries import layer_hash
 from subzarr.layout.targets import Target
 from subzarr.tasks import narrowing
 from subzarr.tasks.options import Execution
+from subzarr.tasks.plan import Plan
 from subzarr.tasks.relayout import (
     Copy,
     check_apart,
@@ -25,10 +30,10 @@ from subzarr.tasks.relayout import (
 )
 from subzarr.tasks.report import FailedRunError, Problem, Report
 from subzarr.tasks.states import States
-from subzarr.tasks.status import status
+from subzarr.tasks.status import Status, status
 
 
-@flow(name="subzarr-relayout", persist_result=False)
+@store_flow(writes="new")
 def relayout(
     store: str,
     new: str,
@@ -47,12 +52,17 @@ def relayout(
                 "--precision changes values and --narrow keeps them: do one, then the other"
             )
         found = status(old, as_recorded=True)
+        if len(missing := found.states.columns("missing")):
+            raise InputError(
+                f"{old.url} lacks the columns {some(old.layout.ancestors(missing), 12)}, which a "
+                "copy would pass off as fill; run `subzarr backfill` first"
+            )
         chosen = load_profile(profile) if profile else profile_of(found)
         if ancestor_level is None:
             ancestor_level = old.layout.ancestor_level
         layout = Layout(old.layout.level, ancestor_level, old.layout.grid)
         check_schema(layout, list(old.layers), chosen, ())
-        run.check_memory(layout, len(old.layers))
+        run.fit_workers(layout, len(old.layers))
         layers = _narrowed(run, old) if narrow else dict(old.layers)
         if precision is not None:
             exact = found.past.recipe.coverage_names if found.past else []
@@ -60,24 +70,34 @@ def relayout(
         hashes = {name: layer_hash(old, name) for name in old.layers}
         origin = " ".join(f"{name}={digest}" for name, digest in hashes.items())
         copy, plan = prepare(found, target, layout, layers, chosen, precision, origin)
-        _copy(run, old, copy, fingerprints(found, plan) if plan else {})
+        revision = records.latest_revision(target)
+        planned = _copy(run, found, copy, plan)
         if not run.report.failures:
+            planned = planned if plan else NO_COLUMNS
+            run.announce(copy, planned, has_recipe=bool(plan))
             _prove(run, old, copy, hashes, precision)
-        run.close_records(copy, note=" ".join([f"From {old.url}.", *run.report.notes]))
+        note = " ".join([f"From {old.url}.", *run.report.notes])
+        run.close_records(copy, revision, planned, note=note)
     return run.report
 
 
-def _copy(run: Run, old: Store, new: Store, sources: dict[int, int]) -> None:
-    states = States(new, Index(new), columns_to_copy(old, new), None)
-    todo = states.columns("missing", "damaged", "unrecorded")
+def _copy(run: Run, found: Status, new: Store, plan: Plan | None) -> Integers:
+    """Write the columns that are not yet there; gives those that must be."""
+    old, sources = found.store, fingerprints(found, plan) if plan else {}
+    reached = columns_to_copy(old, new)
     # Splitting a column leaves parts that no source meets; those stay unwritten.
     splitting = new.layout.ancestor_level > old.layout.ancestor_level
-    optional = ~np.isin(todo, list(sources)) & splitting
+    needed = np.union1d(reached[: 0 if splitting else None], plan.columns if plan else NO_COLUMNS)
+    states = States(new, Index(new), np.union1d(reached, needed), None)
+    todo = states.columns("missing", "damaged", "unrecorded")
+    planned, optional = plan.columns if plan else needed, ~np.isin(todo, needed)
+    run.announce(new, planned, todo, has_recipe=bool(plan))
     run.write(new, Copy(old.url, new.url, run.id), todo[~optional], sources=sources)
     run.write(
         new, Copy(old.url, new.url, run.id, keep_empty=False), todo[optional], sources=sources
     )
-    run.report.planned = len(np.union1d(new.stored_columns(), todo[~optional]))
+    run.report.planned = len(np.union1d(new.stored_columns(), needed))
+    return planned
 
 
 def _narrowed(run: Run, store: Store) -> dict[str, Layer]:

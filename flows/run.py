@@ -1,6 +1,5 @@
-"""What every flow does around its fan-outs: take turns, record, verify and report."""
+"""What every flow does around its fan-outs: record, verify and report."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,38 +7,39 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 import numpy as np
-from prefect import get_client, get_run_logger
+from prefect import get_run_logger
 from prefect.artifacts import (
     create_markdown_artifact,
     create_progress_artifact,
     create_table_artifact,
 )
-from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
-from prefect.concurrency.sync import concurrency
-from prefect.exceptions import ObjectAlreadyExists
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import flow_run
 
-from subzarr import memory
-from subzarr.errors import AccessError, StorageError, TransientError
+from subzarr.errors import AccessError, DamagedError, StorageError, TransientError
 from subzarr.flows.fan_out import FanOut, batch_size
-from subzarr.flows.runners import Runner, core_count, runner_for
+from subzarr.flows.runners import Runner, runner_for
 from subzarr.layout import records
 from subzarr.layout.attributes import COORDINATE
 from subzarr.layout.index import Index, Row, compact
+from subzarr.layout.logs import add_history
+from subzarr.layout.manifest import NO_COLUMNS, Manifest
+from subzarr.layout.metadata import RECORDS
+from subzarr.layout.publishing import publish
+from subzarr.layout.records import Revision
 from subzarr.layout.runs import Integers
 from subzarr.layout.store import Store
 from subzarr.layout.subzones import Layout
 from subzarr.layout.targets import absolute
 from subzarr.tasks.checks import Checker
-from subzarr.tasks.columns import RETRY_DELAYS, THREADS_PER_WORKER
+from subzarr.tasks.columns import RETRY_DELAYS
 from subzarr.tasks.options import Execution
-from subzarr.tasks.report import FailedRunError, Report
+from subzarr.tasks.report import FailedRunError, Problem, Report
 from subzarr.tasks.work import ReadBack, Work
+from subzarr.tasks.workers import worker_count
 
 T = TypeVar("T")
 
 _FLUSH_SECONDS = 3.0
-_BYTES_PER_CELL = 32  # in each layer, while its column is in hand
 _USUAL_CELLS = 7**7
 _ROWS_IN_AN_ARTIFACT = 500
 
@@ -56,13 +56,9 @@ class Run:
         self._runner = self._runner or self._stack.enter_context(runner_for(self._execution))
         return self._runner
 
-    def check_memory(self, layout: Layout, layers: int) -> None:
-        workers = self._execution.workers or core_count()
-        memory.check(
-            layout.capacity * layers * _BYTES_PER_CELL * workers * THREADS_PER_WORKER,
-            f"a column of {layout.capacity:,} cells in {layers} layers, on {workers} workers,",
-            "use a finer --ancestor-level, or fewer --workers or --bands",
-        )
+    def fit_workers(self, layout: Layout, layers: int) -> None:
+        workers = worker_count(self._execution.workers, layout, layers)
+        self._execution = self._execution.model_copy(update={"workers": workers})
 
     def each(
         self,
@@ -130,10 +126,32 @@ class Run:
             patiently(flush)
             self.record_findings(store, self.read_back(store, done))
 
+    def vouch_for_old_rows(self, store: Store) -> None:
+        """Before a store's first manifest, check the objects that are newer than their rows.
+
+        From then on, no one looks at modification times.
+        """
+        with suppress(DamagedError):
+            if store.manifest and store.manifest.has_recipe:
+                return
+        index = patiently(lambda: Index(store))
+        found = [index.entries(array) for array in store.arrays.values()]
+        newer = [e.columns[e.doubtful & (e.field("hash", "") != "")] for e in found]
+        checker = Checker(store, index)
+        self.read(
+            ReadBack(store.url, self.id),
+            np.unique(np.concatenate(newer)),
+            store.layout,
+            checker.take,
+        )
+        if self.report.failures:
+            raise FailedRunError(self.report)
+        patiently(lambda: index.append(checker.corrections))
+
     def read_back(self, store: Store, columns: Integers) -> Checker:
         checker = Checker(store, patiently(lambda: Index(store)))
         self.read(ReadBack(store.url, self.id), columns, store.layout, checker.take)
-        self.report.verified += checker.checked
+        self.report.verified += len(checker.checked)
         return checker
 
     def record_findings(self, store: Store, checker: Checker) -> None:
@@ -155,21 +173,44 @@ class Run:
             self.report.notes.append(f"Could not record {what}: {error}")
 
     def close_records(
-        self, store: Store, removed: Integers | None = None, note: str | None = None
+        self,
+        store: Store,
+        own: Revision | None,
+        planned: Integers,
+        removed: Integers | None = None,
+        note: str | None = None,
     ) -> None:
-        """Merge the index, sweep up after killed runs, and add this run to the history."""
+        """Merge the index, sweep up after killed runs, add to the history, and tell readers."""
         with self.recording("the run"):
             patiently(lambda: compact(store, [] if removed is None else removed.tolist()))
-            for folder in ("", *store.arrays, COORDINATE, *records.FOLDERS):
+            for folder in ("", *store.arrays, COORDINATE, RECORDS, *records.FOLDERS):
                 store.target.sweep(folder)
             revision = patiently(lambda: records.latest_revision(store.target))
+            if overtaken := revision != own:
+                cause = "another run changed the recipe or sources meanwhile; build again"
+                self.report.failures.append(Problem("records", -1, self.report.kind, cause))
             row = {
                 "run": self.id, "kind": self.report.kind, "started": self._started,
                 "seconds": self._seconds(), "written": self.report.written, "note": note,
                 "failed": len(self.report.failures) + len(self.report.findings),
                 "recipe": revision and revision.recipe, "snapshot": revision and revision.snapshot,
             }  # fmt: skip
-            patiently(lambda: records.add_history(store.target, **row))
+            patiently(lambda: add_history(store.target, **row))
+            if overtaken:
+                patiently(lambda: publish(store, None))
+            else:
+                self.announce(store, planned, has_recipe=bool(own and own.recipe))
+
+    def announce(
+        self,
+        store: Store,
+        planned: Integers,
+        changing: Integers = NO_COLUMNS,
+        has_recipe: bool = True,
+    ) -> None:
+        """Write the manifest: the columns that must be there, and those about to change."""
+        extra = np.setdiff1d(patiently(store.stored_columns), planned)
+        patiently(lambda: publish(store, Manifest(has_recipe, planned, extra), changing))
 
     def _seconds(self) -> float:
         return (datetime.now(UTC) - self._started).total_seconds()
@@ -199,16 +240,6 @@ def running(kind: str, url: str, execution: Execution | None) -> Iterator[Run]:
     """Leaves artifacts at the end, and raises if any column failed or anything was found."""
     url = absolute(url)
     with ExitStack() as stack:
-        if deployment.id:  # deployments on one store wait their turn
-            limit = f"subzarr-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
-            with (
-                get_client(sync_client=True) as client,
-                suppress(ObjectAlreadyExists),
-            ):
-                client.create_global_concurrency_limit(
-                    GlobalConcurrencyLimitCreate(name=limit, limit=1)
-                )
-            stack.enter_context(concurrency(limit, strict=True, lease_duration=60))
         yield (run := Run(kind, url, execution or Execution(), stack))
     run.finish()
 

@@ -1,7 +1,6 @@
 """Where task runs execute: on threads here, or on a Dask cluster."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -11,8 +10,9 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from subzarr import memory
 from subzarr.errors import InputError
 from subzarr.extras import require
-from subzarr.tasks.columns import THREADS_PER_WORKER
+from subzarr.limits import core_count
 from subzarr.tasks.options import Execution
+from subzarr.tasks.workers import THREADS_PER_WORKER
 
 
 class Runner(NamedTuple):
@@ -20,10 +20,6 @@ class Runner(NamedTuple):
     workers: int  # in each process
     slots: int  # task runs that can execute at once
     remote: bool
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -37,18 +33,23 @@ def runner_for(execution: Execution) -> Iterator[Runner]:
         return
     prefect_dask, distributed = require("prefect_dask", "dask"), require("distributed", "dask")
     with ExitStack() as stack:
-        address = execution.dask
+        address, client = execution.dask, dict[str, Any](timeout=10)
         if address == "local":
+            # Without keys, anyone who can reach loopback could run code on the workers.
+            client["security"] = distributed.Security.temporary()
+            no_pages = {f"distributed.{role}.http.routes": () for role in ("scheduler", "worker")}
+            stack.enter_context(require("dask.config", "dask").set(no_pages))
             cluster = distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 host="127.0.0.1",
+                security=client["security"],
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 silence_logs=logging.CRITICAL,
             )
             address = stack.enter_context(cluster).scheduler_address
-        tasks = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": 10})
+        tasks = prefect_dask.DaskTaskRunner(address=address, client_kwargs=client)
         try:
             threads = list(stack.enter_context(tasks).client.nthreads().values()) or [1]
         except (OSError, ValueError) as error:

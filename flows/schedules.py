@@ -3,13 +3,16 @@
 import hashlib
 import re
 import sys
+import tempfile
+from contextlib import ExitStack
 from typing import Any
 
 from prefect import serve
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.schedules import Cron
+from prefect.settings import PREFECT_API_AUTH_STRING, get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
+from subzarr.credentials import redact
 from subzarr.errors import InputError
 from subzarr.flows.backfill import backfill
 from subzarr.flows.build import build
@@ -27,8 +30,6 @@ def deployments(
         + "-"
         + hashlib.sha256(url.encode()).hexdigest()[:6]
     )
-    # A run that is due while the last still goes would find nothing new to do.
-    skip = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     flows: list[tuple[Any, str | None]] = [(build, cron), (verify, verify_cron), (backfill, None)]
     try:
         return [
@@ -36,7 +37,6 @@ def deployments(
                 name,
                 schedule=Cron(when, timezone=timezone) if when else None,
                 parameters={"store": url, "execution": execution.model_dump(exclude_none=True)},
-                concurrency_limit=skip if when else None,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             )
             for flow, when in flows
@@ -48,10 +48,13 @@ def deployments(
 def serve_store(url: str, cron: str, verify_cron: str, timezone: str, execution: Execution) -> None:
     """Run the deployments until stopped; with no server set up, on an embedded one."""
     served = deployments(url, cron, verify_cron, timezone, execution)
-    with session(scheduling=True) as api:
-        print(
-            f"Serving {url}. Prefect's API is at {api.rpartition('@')[2]}",
-            file=sys.stderr,
-            flush=True,
-        )
+    embedded = not get_current_settings().api.url
+    with session(scheduling=True) as api, ExitStack() as stack:
+        message = f"Serving {url}. Prefect's API is at {redact(api)}"
+        if embedded:
+            # A log is seen by more people than its owner; this file is not.
+            file = stack.enter_context(tempfile.NamedTemporaryFile("w", prefix="subzarr-password-"))
+            print(PREFECT_API_AUTH_STRING.value(), file=file, flush=True)
+            message += f"\nIts UI and PREFECT_API_AUTH_STRING take the text in {file.name}"
+        print(message, file=sys.stderr, flush=True)
         serve(*served, print_starting_message=False)

@@ -8,7 +8,12 @@ from contextlib import contextmanager, nullcontext
 from prefect import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    get_current_settings,
+    temporary_settings,
+)
 
 from subzarr.errors import InputError
 from subzarr.flows.fan_out import task_runs_by_flow_run
@@ -31,7 +36,9 @@ def session(scheduling: bool = False, started: Server | None = None) -> Iterator
         return
     with nullcontext(started) if started else prefect_server(scheduling) as server:
         server.wait_until_ready()
-        with temporary_settings({PREFECT_API_URL: server.url}):
+        with temporary_settings(
+            {PREFECT_API_URL: server.url, PREFECT_API_AUTH_STRING: server.password}
+        ):
             try:
                 yield server.url
             finally:

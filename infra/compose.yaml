@@ -1,5 +1,6 @@
 # MinIO, a Prefect server on PostgreSQL, and a worker, all on loopback.
-# Set MINIO_ROOT_USER, MINIO_ROOT_PASSWORD and POSTGRES_PASSWORD, then:
+# Set MINIO_ROOT_USER, MINIO_ROOT_PASSWORD, POSTGRES_PASSWORD, and PREFECT_API_AUTH_STRING (as
+# name:password), then:
 #
 #   docker compose -f infra/compose.yaml up --build
 name: subzarr
@@ -12,7 +13,7 @@ x-subzarr: &subzarr
 
 services:
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z
     entrypoint: [sh, -c, "mkdir -p /data/subzarr && exec minio server /data"]
     environment:
       MINIO_ROOT_USER: ${MINIO_ROOT_USER:?}
@@ -40,6 +41,8 @@ services:
     <<: *subzarr
     command: [prefect, server, start, --host, 0.0.0.0]
     environment:
+      PREFECT_SERVER_API_AUTH_STRING: ${PREFECT_API_AUTH_STRING:?}
+      PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
       PREFECT_SERVER_DATABASE_HOST: postgres
       PREFECT_SERVER_DATABASE_NAME: prefect
@@ -61,6 +64,7 @@ services:
     command: [prefect, worker, start, --type, process, --pool, subzarr]
     environment:
       PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_API_AUTH_STRING: ${PREFECT_API_AUTH_STRING:?}
       AWS_ENDPOINT_URL: http://minio:9000
       AWS_ACCESS_KEY_ID: ${MINIO_ROOT_USER:?}
       AWS_SECRET_ACCESS_KEY: ${MINIO_ROOT_PASSWORD:?}

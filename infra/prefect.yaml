@@ -7,10 +7,6 @@ name: subzarr
 pull: []  # the flows come with the installed package
 
 definitions:
-  # A run that is due while the last still goes would find nothing new to do.
-  skip_if_running: &skip_if_running
-    limit: 1
-    collision_strategy: CANCEL_NEW
   pool: &pool
     name: subzarr
   parameters: &parameters
@@ -21,7 +17,6 @@ deployments:
     entrypoint: subzarr.flows.build.build
     parameters: *parameters
     work_pool: *pool
-    concurrency_limit: *skip_if_running
     schedules:
       - cron: "0 2 * * *"
         timezone: UTC
@@ -30,7 +25,6 @@ deployments:
     entrypoint: subzarr.flows.verify.verify
     parameters: *parameters
     work_pool: *pool
-    concurrency_limit: *skip_if_running
     schedules:
       - cron: "0 6 * * 0"
         timezone: UTC

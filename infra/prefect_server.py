@@ -1,11 +1,15 @@
 """A Prefect server of our own, on loopback, for as long as this process lives.
 
 Prefect's temporary server loses task records, prints tracebacks as it stops, and outlives a
-killed client. This one batches its records, logs to a file, and ends when its stdin closes.
+killed client. This one batches its records, logs to a file, and ends when its stdin closes. It
+can read secrets and start flows, so it wants a fresh password and answers no foreign web page.
 """
 
+import fcntl
 import gc
 import os
+import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -16,7 +20,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from subzarr.errors import SubzarrError
+from subzarr.credentials import redact
+from subzarr.errors import SubzarrError, some
 
 _SETTINGS = {
     "DO_NOT_TRACK": "1",
@@ -29,8 +34,10 @@ _SETTINGS = {
 
 
 class Server:
-    def __init__(self, url: str, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-        self.url, self.process, self._log = url, process, log
+    def __init__(
+        self, url: str, password: str, process: subprocess.Popen[bytes], log: IO[bytes]
+    ) -> None:
+        self.url, self.password, self.process, self._log = url, password, process, log
 
     def stop(self) -> None:
         assert self.process.stdin
@@ -43,18 +50,27 @@ class Server:
         assert self.process.stdout
         if not self.process.stdout.readline():
             self._log.seek(0)
-            last = self._log.read().decode(errors="replace").strip().splitlines()[-3:]
-            raise SubzarrError("Prefect's server did not start:\n" + "\n".join(last))
+            log = self._log.read().decode(errors="replace").strip()
+            # The error comes before a traceback's last lines, when it is one of a chain or group.
+            errors = re.findall(r"^[\s|]*([\w.]*(?:Error|Exception)\b.*)$", log, re.M)
+            shown = list(dict.fromkeys(errors)) or log.splitlines()[-5:]
+            raise SubzarrError(redact("Prefect's server did not start:\n" + some(shown, 5, "\n")))
 
 
 @contextmanager
 def prefect_server(scheduling: bool = False) -> Iterator[Server]:
     """Start it, without waiting for it. With `scheduling` it has every service, and the UI."""
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryFile() as log:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        url, password = f"{origin}/api", f"subzarr:{secrets.token_urlsafe(24)}"
+        own = {
+            "PREFECT_UI_API_URL": url,
+            "PREFECT_SERVER_API_AUTH_STRING": password,
+            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
+        }
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(listener.fileno()), str(int(scheduling))],
-            env={**os.environ, **_SETTINGS, "PREFECT_UI_API_URL": url},
+            env={**os.environ, **_SETTINGS, **own},
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -63,7 +79,7 @@ def prefect_server(scheduling: bool = False) -> Iterator[Server]:
         )
         listener.close()
         with process:
-            server = Server(url, process, log)
+            server = Server(url, password, process, log)
             try:
                 yield server
             finally:
@@ -83,8 +99,6 @@ def _serve(descriptor: int, scheduling: bool) -> None:
     threading.Thread(target=stop_with_parent, daemon=True).start()
 
     gc.disable()  # start-up makes only long-lived objects, and is a tenth quicker this way
-    import fcntl  # not on Windows, where the other commands should still start
-
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings

@@ -11,6 +11,8 @@ from subzarr.layout.metadata import overview_layer
 from subzarr.layout.runs import Integers
 from subzarr.layout.subzones import Layout
 
+MOST_CLASSES = 1024  # in a row of the index; with more, coarse reads go to the column
+
 
 class Statistics(NamedTuple):
     """Enough about a column to aggregate it, alone or with others, without reading it."""
@@ -20,7 +22,7 @@ class Statistics(NamedTuple):
     max: float
     mean: float
     centre: float  # the first cell's value
-    classes: list[float]  # with their counts, for `mode` layers
+    classes: list[float]  # with their counts, for `mode` layers that have few
     counts: list[int]
 
 
@@ -30,10 +32,23 @@ def statistics(layer: Layer, values: NDArray) -> Statistics:
     if not len(valid):
         return Statistics(0, np.nan, np.nan, np.nan, np.nan, [], [])
     classes, counts = np.unique(valid if layer.method == "mode" else valid[:0], return_counts=True)
+    if len(classes) > MOST_CLASSES:
+        classes, counts = classes[:0], counts[:0]
     low, high, mean = float(valid.min()), float(valid.max()), _total(valid) / len(valid)
     return Statistics(
         len(valid), low, high, mean, float(floats[0]), classes.tolist(), counts.tolist()
     )
+
+
+def tally(layer: Layer, values: NDArray) -> tuple[NDArray, Integers]:
+    """A column as few values as `combine` needs, each with the number of cells it stands for."""
+    values = values[:1] if layer.method == "nearest" else values
+    valid = values[~is_fill(values, layer.fill)]
+    if layer.method in ("mode", "nearest") or not len(valid):
+        return np.unique(valid, return_counts=True)
+    if layer.method in ("min", "max"):
+        return getattr(valid, layer.method)(keepdims=True), np.array([len(valid)])
+    return np.array([statistics(layer, values).mean]), np.array([len(valid)])
 
 
 @kernel
@@ -64,7 +79,9 @@ def runs(layer: Layer, values: NDArray, starts: Integers) -> NDArray:
 def combine(layer: Layer, values: NDArray, counts: Integers, starts: Integers) -> NDArray:
     """Aggregate the runs that begin at `starts`, where each value stands for `counts` cells."""
     coarse, valid = overview_layer(layer), np.add.reduceat(counts, starts)
-    if layer.method == "mode":
+    if layer.method == "nearest":
+        result = values[starts]
+    elif layer.method == "mode":
         result = _modes(values, counts, np.append(starts, len(values)))
     elif layer.method in ("min", "max"):
         present = values[counts > 0]

@@ -1,6 +1,8 @@
 """The `dggs` attribute of a store's group, and the attributes of its layers."""
 
+import base64
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +33,10 @@ _SUBZONES = {
     "subzone_order": "ascending_id",
     "padding": "trailing_fill",
 }
-_OURS = ("regridding_method", "packing", "scale_factor", "add_offset", "_FillValue")
+# By Zarr format. DiscreteGlobalGrids.jl, which reads v2, would expect overviews of its own kind.
+_OVERVIEWS = {3: "overview_levels", 2: "subzarr_overview_levels"}
+_SCALING = ("scale_factor", "add_offset")
+_OURS = ("regridding_method", "packing", *_SCALING, "_FillValue")
 
 
 def describe_grid(grid: str, level: int) -> dict[str, Any]:
@@ -52,7 +57,11 @@ def _counts(layout: Layout) -> dict[str, Any]:
 
 
 def describe_group(
-    layout: Layout, layers: Mapping[str, Layer], overviews: Sequence[int], coordinate: bool
+    layout: Layout,
+    layers: Mapping[str, Layer],
+    overviews: Sequence[int],
+    coordinate: bool,
+    zarr_format: int,
 ) -> dict[str, Any]:
     subzones = {
         **_SUBZONES,
@@ -62,7 +71,7 @@ def describe_group(
         "padding_fill_value": _spell(next(iter(layers.values())).stored_fill),
         "variables": list(layers),
         **({"ancestor_coordinate": COORDINATE} if coordinate else {}),
-        **({"overview_levels": list(overviews)} if overviews else {}),
+        **({_OVERVIEWS[zarr_format]: list(overviews)} if overviews else {}),
     }
     return {"dggs": {**describe_grid(layout.grid.name, layout.level), "subzone_layout": subzones}}
 
@@ -84,13 +93,27 @@ def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple
     for key, value in _counts(layout).items():
         if subzones.get(key) != value:
             raise FormatError(key, subzones.get(key), f"{value} from the grid's arithmetic")
-    if not subzones.get("variables"):
-        raise FormatError("variables", subzones.get("variables"), "a need for at least one")
-    return layout, list(subzones["variables"]), tuple(subzones.get("overview_levels", ()))
+    names = subzones.get("variables")
+    if not (names and isinstance(names, list) and all(map(_is_plain_name, names))):
+        raise FormatError("variables", names, "a need for a list of arrays in the group")
+    overviews: Any = next((subzones[key] for key in _OVERVIEWS.values() if key in subzones), [])
+    between = range(layout.ancestor_level + 1, layout.level)
+    if not isinstance(overviews, list) or any(
+        type(n) is not int or n not in between for n in overviews
+    ):
+        raise FormatError("overview_levels", overviews, f"a need for levels in {list(between)}")
+    if not _is_plain_name(coordinate := subzones.get("ancestor_coordinate") or COORDINATE):
+        raise FormatError("ancestor_coordinate", coordinate, "a need for an array in the group")
+    return layout, names, tuple(overviews)
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and "/" not in name and name.strip(".") != ""
 
 
 def _parse_placement(dggs: Mapping[str, Any]) -> str:
-    ellipsoid = dggs.get("ellipsoid") or {}
+    if not isinstance(ellipsoid := dggs.get("ellipsoid") or {}, dict):
+        raise FormatError("placement", ellipsoid, "a need for an ellipsoid's name and axes")
     declared = dggs.get("dggs_vert0_lon", 11.25), ellipsoid.get("inverse_flattening")
     for name, known in placement.PLACEMENTS.items():
         if declared == (known.vertex_longitude, ELLIPSOIDS[name].get("inverse_flattening")):
@@ -106,18 +129,33 @@ def _spell(fill: Any) -> Any:
     return "NaN" if math.isnan(fill) else fill
 
 
+def fill_attribute(dtype: np.dtype, fill: Any) -> dict[str, Any]:
+    """The fill where xarray looks for it in Zarr v3, and in the form that it expects."""
+    if math.isnan(fill):
+        return {}
+    text = base64.b64encode(struct.pack("<d", fill)).decode() if dtype.kind == "f" else fill
+    return {"_FillValue": text}
+
+
 def describe_layer(layer: Layer) -> dict[str, Any]:
     attributes = {**layer.attributes, "regridding_method": layer.method}
-    if packing := layer.packing:
-        if (packing.step, packing.offset) != (1, 0):
-            attributes |= {"scale_factor": packing.step, "add_offset": packing.offset}
-        attributes["packing"] = {
-            "lossy": packing.max_error > 0,
-            "max_error": packing.max_error,
-            "dtype": layer.dtype.name,
-            "fill_value": _spell(layer.fill),
-        }
-    return attributes
+    if not (packing := layer.packing):
+        return attributes
+    declared = {
+        "lossy": packing.max_error > 0,
+        "max_error": packing.max_error,
+        "dtype": layer.dtype.name,
+        "fill_value": _spell(layer.fill),
+    }
+    step, offset = packing.step, packing.offset
+    if own := {key: attributes[key] for key in _SCALING if key in attributes}:
+        # CF readers get the two scalings as one, and we keep them apart.
+        declared |= {"step": step, "offset": offset, "then": own}
+        scale = own.get("scale_factor", 1)
+        step, offset = step * scale, offset * scale + own.get("add_offset", 0)
+    if own or (step, offset) != (1, 0):
+        attributes |= {"scale_factor": step, "add_offset": offset}
+    return attributes | {"packing": declared}
 
 
 def parse_layer(dtype: np.dtype, fill: Any, attributes: Mapping[str, Any]) -> Layer:
@@ -127,11 +165,13 @@ def parse_layer(dtype: np.dtype, fill: Any, attributes: Mapping[str, Any]) -> La
         # Another writer's scale_factor is not ours to apply, so it stays among the attributes.
         dropped = ("regridding_method", "_FillValue", "_ARRAY_DIMENSIONS")
         return Layer(dtype, fill, method, {k: v for k, v in attributes.items() if k not in dropped})
-    step, offset = attributes.get("scale_factor", 1.0), attributes.get("add_offset", 0.0)
+    step = float(declared.get("step", attributes.get("scale_factor", 1)))
+    offset = float(declared.get("offset", attributes.get("add_offset", 0)))
+    own = {k: v for k, v in attributes.items() if k not in (*_OURS, "_ARRAY_DIMENSIONS")}
     return Layer(
         declared["dtype"],
         None if declared["fill_value"] == "NaN" else declared["fill_value"],
         method,
-        {k: v for k, v in attributes.items() if k not in (*_OURS, "_ARRAY_DIMENSIONS")},
-        Packing(dtype.newbyteorder("="), step, offset, declared["max_error"]),
+        own | declared.get("then", {}),
+        Packing(dtype.newbyteorder("="), step, offset, float(declared["max_error"])),
     )

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from subzarr.errors import FormatError, InputError, some
-from subzarr.layout import metadata
+from subzarr.layout import manifest, metadata, records
 from subzarr.layout.grid import z7
 from subzarr.layout.layers import Layer, check_name
+from subzarr.layout.manifest import Manifest
 from subzarr.layout.profiles import Profile, load_profile
+from subzarr.layout.publishing import publish
 from subzarr.layout.store import Store
 from subzarr.layout.subzones import Layout
 from subzarr.layout.targets import PARTIAL, Options, Target, Url, concurrently
@@ -61,17 +63,39 @@ def create(
     described = {name: a if isinstance(a, Layer) else Layer(a) for name, a in layers.items()}
     chosen, overviews = load_profile(profile), sorted(set(overviews))
     check_schema(layout, list(layers), chosen, overviews)
-    coordinate = ancestor_coordinate and layout.column_count <= _MOST_IDS
-    documents = metadata.make_documents(layout, described, chosen, overviews, coordinate)
-    target, root = Target(url, storage_options), metadata.ROOTS[chosen.zarr_format]
+    documents = documents_for(layout, described, chosen, overviews, ancestor_coordinate)
+    return put_documents(Target(url, storage_options), documents, chosen.zarr_format)
 
+
+def documents_for(
+    layout: Layout,
+    layers: Mapping[str, Layer],
+    profile: Profile,
+    overviews: Sequence[int],
+    ancestor_coordinate: bool = True,
+) -> dict[str, bytes]:
+    """Every object of a store that has no columns yet."""
+    coordinate = ancestor_coordinate and layout.column_count <= _MOST_IDS
+    return metadata.make_documents(layout, layers, profile, overviews, coordinate)
+
+
+def put_documents(
+    target: Target,
+    documents: Mapping[str, bytes],
+    zarr_format: int,
+    planned: Manifest | None = None,
+) -> Store:
+    """Create a store. A new one never opens before its manifest of `planned` columns is there."""
+    root, documents = metadata.ROOTS[zarr_format], dict(documents)
+    if planned and not target.listing():
+        documents[manifest.KEY] = planned.encode()
     # The root goes first and describes everything, so it is the claim that racing runs compare.
     check_vacant(target, root)
-    wanted = documents.pop(root)
+    claimed = target.put_new(root, wanted := documents.pop(root))
     try:
-        existing = json.loads(target.put_new(root, wanted))
+        existing = json.loads(claimed)
     except ValueError:
-        existing = "something that is not JSON"
+        raise InputError(f"{target.url} holds something else, whose {root} is not JSON") from None
     if difference := _first_difference(json.loads(wanted), existing, ""):
         raise FormatError(
             f"{target.url} already holds another store: {difference[0]}", *difference[1:]
@@ -89,7 +113,7 @@ def check_vacant(target: Target, *roots: str) -> None:
         name for name in target.listing() if not name.endswith(PARTIAL) and name != "lost+found"
     ]
     # A listing made while another run creates the store may miss its first object.
-    if names and not any(target.get(root) for root in roots):
+    if names and not (any(map(target.get, roots)) or records.latest_revision(target)):
         raise InputError(
             f"{target.url} holds something else ({some(sorted(names))}); use a new or empty folder"
         )
@@ -98,7 +122,8 @@ def check_vacant(target: Target, *roots: str) -> None:
 def _first_difference(wanted: Any, existing: Any, path: str) -> tuple[str, Any, Any] | None:
     if not (isinstance(wanted, dict) and isinstance(existing, dict)):
         return None if wanted == existing else (path.lstrip("."), wanted, existing)
-    for key in wanted | existing:  # zarr's versions differ in which empty keys they write
+    # zarr's versions differ in which empty keys they write, and ours in repeating the fill.
+    for key in [key for key in wanted | existing if key != "_FillValue"]:
         if (wanted.get(key) or existing.get(key)) and (
             found := _first_difference(wanted.get(key), existing.get(key), f"{path}.{key}")
         ):
@@ -149,4 +174,6 @@ def write(
         store.write_column(columns[i], {name: array[rows] for name, array in values.items()})
 
     concurrently(write_one, range(len(columns)), store.target.threads)
+    # So that the store can be read from where nothing can be listed.
+    publish(store, Manifest(False, manifest.NO_COLUMNS, store.stored_columns()))
     return store

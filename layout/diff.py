@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from subzarr.errors import InputError
 from subzarr.layout.grid import z7
 from subzarr.layout.index import Index
+from subzarr.layout.layers import Layer, is_fill
 from subzarr.layout.runs import Integers
 from subzarr.layout.store import Store
 from subzarr.layout.targets import concurrently
@@ -49,11 +51,10 @@ def differences(a: Store, b: Store, recompute: bool = False) -> list[Difference]
 
     def compare(name: str, column: int) -> Difference:
         cells = slice(layout.start(column), layout.start(column + 1))
-        x, y = (store.layers[name].as_floats(store[name][cells]).astype(float) for store in (a, b))
-        with np.errstate(invalid="ignore"):
-            gaps = np.abs(x - y)
-        gaps = gaps[gaps > 0]
-        only = int((np.isnan(y) & ~np.isnan(x)).sum()), int((np.isnan(x) & ~np.isnan(y)).sum())
+        x, y = a[name][cells], b[name][cells]
+        in_x, in_y = ~is_fill(x, a.layers[name].fill), ~is_fill(y, b.layers[name].fill)
+        gaps = _gaps(x[in_x & in_y], y[in_x & in_y])
+        only = int((in_x & ~in_y).sum()), int((in_y & ~in_x).sum())
         sizes = float(gaps.max(initial=0)), float(gaps.sum() / max(len(gaps), 1))
         return Difference(
             name, layout.ancestors(column), column, len(gaps) + sum(only), *only, *sizes
@@ -68,14 +69,32 @@ def differences(a: Store, b: Store, recompute: bool = False) -> list[Difference]
     return [found for found in concurrently(lambda pair: compare(*pair), work, 4) if found.cells]
 
 
+def _gaps(x: NDArray, y: NDArray) -> NDArray[np.float64]:
+    """The differences that are not 0."""
+    if any(v.dtype.kind != "f" and v.dtype.itemsize == 8 for v in (x, y)):
+        if x.dtype == y.dtype:  # only to spare the slow arithmetic that follows
+            x, y = x[x != y], y[x != y]
+        x, y = x.astype(object), y.astype(object)  # Python's numbers compare exactly
+    else:
+        x, y = x.astype(float), y.astype(float)
+    return np.abs(x[x != y] - y[x != y]).astype(float)
+
+
 def _suspects(a: Store, b: Store, name: str, recompute: bool) -> Integers:
     grid, level, other = a.layout.grid, a.layout.ancestor_level, b.layout.ancestor_level
     ours, theirs = (Index(store).entries(store.array(name)) for store in (a, b))
+    a.check_complete(ours.columns)
+    b.check_complete(theirs.columns)
     if other > level:
         return np.union1d(ours.columns, grid.ancestor_rank(theirs.columns, other, level))
     columns = np.union1d(ours.columns, z7.descendants(theirs.columns, other, level))
-    if recompute or other != level or a.layers[name].dtype != b.layers[name].dtype:
+    if recompute or other != level or _kind(a.layers[name]) != _kind(b.layers[name]):
         return columns
     both, i, j = np.intersect1d(ours.columns, theirs.columns, True, return_indices=True)
     same = ours.field("hash", "")[i] == theirs.field("hash", "")[j]
     return np.setdiff1d(columns, both[same & ours.trusted[i] & theirs.trusted[j]])
+
+
+def _kind(layer: Layer) -> tuple[np.dtype, str]:
+    """Equal hashes mean equal cells only between layers of one type and fill."""
+    return layer.dtype, repr(layer.fill)

@@ -1,7 +1,8 @@
-"""The column index: a row for each written object, and what it answers without reading any."""
+"""The column index: a row for each written object."""
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from subzarr.errors import DamagedError
 from subzarr.layout import aggregate
-from subzarr.layout.hashing import leaf_layout
-from subzarr.layout.metadata import Array, overview_layer
-from subzarr.layout.records import INDEX, Log
+from subzarr.layout.logs import Log
+from subzarr.layout.manifest import NO_COLUMNS, Manifest
+from subzarr.layout.metadata import Array
+from subzarr.layout.records import INDEX
 from subzarr.layout.runs import Integers
 from subzarr.layout.store import Store, hash_tree
-from subzarr.layout.targets import concurrently
 
 SCHEMA = pa.schema([
     ("column", pa.int64()), ("ancestor", pa.string()), ("layer", pa.string()),
@@ -23,7 +25,7 @@ SCHEMA = pa.schema([
     ("min", pa.float64()), ("max", pa.float64()), ("mean", pa.float64()), ("centre", pa.float64()),
     ("classes", pa.list_(pa.float64())), ("counts", pa.list_(pa.int64())),
     ("sources", pa.uint64()), ("run", pa.string()), ("written", pa.timestamp("us", "UTC")),
-    ("damage", pa.string()),
+    ("damage", pa.string()), ("rule", pa.int32()),
 ])  # fmt: skip
 
 Row = dict[str, Any]
@@ -45,39 +47,48 @@ class Entries(NamedTuple):
 
     columns: Integers
     sizes: Integers
-    modified: Integers
+    doubtful: NDArray[np.bool_]  # whether each may have been rewritten since its row
     rows: pa.Table
 
     def field(self, name: str, absent: Any) -> NDArray:
         return self.rows[name].fill_null(absent).to_numpy(zero_copy_only=False)
 
     @property
-    def touched(self) -> NDArray[np.bool_]:
-        """Whether each object is newer than its row: rewritten by hand, or only copied."""
-        return self.modified > self.rows["written"].cast(pa.int64()).fill_null(0).to_numpy()
-
-    @property
     def trusted(self) -> NDArray[np.bool_]:
         """Whether each row can stand in for its object."""
-        return (
-            (self.field("bytes", -1) == self.sizes)
-            & (self.field("damage", "") == "")
-            & ~self.touched
-        )
+        recorded = self.field("bytes", -1) == self.sizes
+        return recorded & (self.field("damage", "") == "") & ~self.doubtful
 
 
 class Index:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, table: pa.Table | None = None) -> None:
+        """All the parts that the store has now, unless a `table` of rows is given."""
         self._store, self._log = store, Log(store.target, INDEX, SCHEMA)
-        self.table = _latest(self._log.read())
-        self._clock = pc.max(self.table["written"].cast(pa.int64())).as_py() or 0
+        self._manifest: Manifest | None = None
+        with suppress(DamagedError):  # verify and build must get far enough to write it anew
+            self._manifest = store.manifest
+        self.table = _latest(self._log.read() if table is None else table)
+        self.clock: int = pc.max(self.table["written"].cast(pa.int64())).as_py() or 0
 
     def entries(self, array: Array) -> Entries:
-        stored = sorted(
-            (column, *item) for column, item in array.stored(self._store.target).items()
-        )
+        """The objects that are there now."""
+        stored = sorted((column, *item) for column, item in self._store.objects(array).items())
         columns, sizes, modified = np.array(stored, np.int64).reshape(-1, 3).T
-        return Entries(columns, sizes, modified, self.rows(array.name, columns))
+        rows = self.rows(array.name, columns)
+        doubtful = np.isin(columns, self.unsettled())
+        if not (
+            self._manifest and self._manifest.has_recipe
+        ):  # so `write_column` may have been used
+            doubtful |= modified > _written(rows)
+        return Entries(columns, sizes, doubtful, rows)
+
+    def unsettled(self) -> Integers:
+        """The columns that a run set out to write, and has not yet recorded."""
+        if not self._manifest:
+            return NO_COLUMNS
+        pending, since = self._manifest.pending, self._manifest.pending_since
+        settled = [_written(self.rows(name, pending)) > since for name in self._store.arrays]
+        return pending[~np.all(settled, axis=0)]
 
     def of(self, name: str) -> pa.Table:
         """An array's rows, in column order."""
@@ -94,13 +105,33 @@ class Index:
         """Record rows, after their objects are written. `table` does not change."""
         if rows:
             # Later than any row seen, even if another machine's clock ran ahead.
-            self._clock = max(time.time_ns() // 1000, self._clock + 1)
+            self.clock = max(time.time_ns() // 1000, self.clock + 1)
             names = self._store.layout.ancestors([row["column"] for row in rows])
             stamped = [
-                row | {"ancestor": name, "written": self._clock}
+                row | {"ancestor": name, "written": self.clock}
                 for row, name in zip(rows, names, strict=True)
             ]
             self._log.append(pa.Table.from_pylist(stamped, SCHEMA))
+
+
+def expected_entries(store: Store, array: Array) -> Entries:
+    """The objects that a reader should find. With a recipe's manifest, this lists nothing."""
+    manifest = store.reload_manifest() if store.manifest else None
+    if not (manifest and manifest.has_recipe):
+        return Index(store).entries(array)
+    # If a run has just merged the parts, the columns are read instead.
+    table = Log(store.target, INDEX, SCHEMA).read_parts(manifest.records.get(INDEX, ()))
+    index, columns = (
+        Index(store, SCHEMA.empty_table() if table is None else table),
+        manifest.columns,
+    )
+    rows = index.rows(array.name, columns)
+    sizes = rows["bytes"].fill_null(0).to_numpy()
+    return Entries(columns, sizes, np.isin(columns, index.unsettled()), rows)
+
+
+def _written(rows: pa.Table) -> Integers:
+    return rows["written"].cast(pa.int64()).fill_null(0).to_numpy()
 
 
 def compact(store: Store, without: Sequence[int] = ()) -> None:
@@ -108,8 +139,17 @@ def compact(store: Store, without: Sequence[int] = ()) -> None:
     gone = pa.array(without, pa.int64())
     Log(store.target, INDEX, SCHEMA).merge(
         0 if without else 1,
-        lambda table: _latest(table.filter(pc.invert(pc.is_in(table["column"], gone)))),
+        lambda table: _bounded(_latest(table.filter(pc.invert(pc.is_in(table["column"], gone))))),
     )
+
+
+def _bounded(table: pa.Table) -> pa.Table:
+    """Without the long lists of classes that rows of the first release can have."""
+    long = pc.greater(pc.list_value_length(table["classes"]), aggregate.MOST_CLASSES)
+    for name in ("classes", "counts") if pc.any(long).as_py() else ():
+        lists = pc.if_else(long, pa.scalar([], SCHEMA.field(name).type), table[name])
+        table = table.set_column(SCHEMA.get_field_index(name), SCHEMA.field(name), lists)
+    return table
 
 
 def _latest(table: pa.Table) -> pa.Table:
@@ -120,52 +160,3 @@ def _latest(table: pa.Table) -> pa.Table:
     )
     changes = np.diff(columns, append=-1) | np.diff(layers.indices.to_numpy(), append=-1)
     return table.filter(changes != 0)
-
-
-def current_rows(store: Store, array: Array, recompute: bool = False) -> pa.Table:
-    """A true row for every object of an array, reading those that the index cannot vouch for."""
-    entries = Index(store).entries(array)
-    unknown = np.ones(len(entries.columns), bool) if recompute else ~entries.trusted
-
-    def from_bytes(column: int) -> Row:
-        return describe(array, column, store.read_column(column, array.name), 0)
-
-    fresh = concurrently(from_bytes, entries.columns[unknown].tolist(), store.target.threads)
-    parts = [entries.rows.filter(~unknown), pa.Table.from_pylist(fresh, SCHEMA)]
-    return pa.concat_tables(parts).sort_by("column")
-
-
-def layer_hash(store: Store, name: str, recompute: bool = False) -> str:
-    """A layer's content hash, from the index unless told to `recompute` it from the bytes."""
-    array = store.array(name)
-    tree, layout, leaves = hash_tree(array), array.layout, leaf_layout(array.layout)
-    if layout.ancestor_level <= leaves.ancestor_level:
-        rows = current_rows(store, array, recompute)
-        nodes = zip(
-            rows["column"].to_pylist(), map(bytes.fromhex, rows["hash"].to_pylist()), strict=True
-        )
-        return tree.root(dict(nodes), layout.ancestor_level)
-    ranks = np.unique(leaves.address(layout.start(store.stored_columns(name)))[0])
-    found: dict[int, bytes] = {}
-    for some in np.array_split(ranks, len(ranks) // 1024 + 1):  # columns shorter than a leaf
-        found |= tree.leaves(some, store[name].read(leaves.runs(some)))
-    return tree.root(found, leaves.ancestor_level)
-
-
-def summarise(store: Store, array: Array, level: int) -> tuple[Integers, NDArray]:
-    """The ranks and values of the cells with data, at the ancestor level or above."""
-    layer, layout = array.layer, array.layout
-    rows = current_rows(store, array)
-    rows = rows.filter(pc.greater(rows["valid"], 0))
-    columns, counts = rows["column"].to_numpy(), rows["valid"].to_numpy()
-    ranks = layout.grid.ancestor_rank(columns, layout.ancestor_level, level)
-    if layer.method == "nearest" or not len(rows):
-        first = layout.grid.first_descendant(ranks, level, layout.ancestor_level) == columns
-        return ranks[first], overview_layer(layer).encode(rows["centre"].to_numpy()[first])
-    if layer.method == "mode":
-        ranks = np.repeat(ranks, pc.list_value_length(rows["classes"]).to_numpy())
-        values, counts = (pc.list_flatten(rows[key]).to_numpy() for key in ("classes", "counts"))
-    else:
-        values = rows[layer.method if layer.method in ("min", "max") else "mean"].to_numpy()
-    known, starts = np.unique(ranks, return_index=True)
-    return known, aggregate.combine(layer, values, counts, starts)

@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from subzarr.errors import InputError
 
 METHODS = ("mean", "nearest", "bilinear", "mode", "min", "max", "sum")
+LARGEST_EXACT_FLOAT = 2**53  # past this, float64 cannot tell whole numbers apart
 _RESERVED = ("records", "ancestor", "subzone", "ancestor_cell_ids", "cells", "cell", "cell_ids")
+_ABOUT_STORED_VALUES = {"_Unsigned", "missing_value", "valid_max", "valid_min", "valid_range"}
 
 
 def default_fill(dtype: np.dtype) -> Any:
@@ -27,7 +29,10 @@ def is_fill(values: NDArray, fill: Any) -> NDArray[np.bool_]:
 
 
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"[^\W_][\w-]{0,99}", name) or name.lower() in _RESERVED:
+    if (
+        not re.fullmatch(r"[^\W_][\w-]{0,99}", name)
+        or re.sub(r"_ovr\d+$", "", name.lower()) in _RESERVED
+    ):
         raise InputError(
             f"{name!r} cannot name a layer: use letters, digits, _ and -, "
             f"and none of {', '.join(_RESERVED)}"
@@ -85,6 +90,10 @@ class Layer:
         method = method or ("mean" if kind.kind == "f" else "mode")
         if method not in METHODS:
             raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
+        if packing and (marks := sorted(_ABOUT_STORED_VALUES & set(attributes or ()))):
+            raise InputError(
+                f"a layer whose {marks[0]} describes its stored values cannot be packed"
+            )
         fill = default_fill(kind) if fill is None else _exactly(np.asarray(fill), kind).item()
         self.__dict__.update(
             dtype=kind, fill=fill, method=method, attributes=dict(attributes or {}), packing=packing
@@ -94,8 +103,10 @@ class Layer:
         """This layer in whole steps of `precision`. Its values read back as float64."""
         if not 0 < precision < math.inf:
             raise InputError(f"the precision must be above 0, not {precision}")
-        error = precision / 2 + (self.packing.max_error if self.packing else 0)
-        packing = Packing(np.dtype("int32"), precision, max_error=error)
+        # Fine enough for the values both as subzarr reads them and as CF scales them.
+        step = precision / max(abs(self.attributes.get("scale_factor", 1)), 1)
+        error = step / 2 + (self.packing.max_error if self.packing else 0)
+        packing = Packing(np.dtype("int32"), step, max_error=error)
         return Layer("float64", None, self.method, self.attributes, packing)
 
     @property
@@ -109,6 +120,15 @@ class Layer:
     def as_floats(self, values: NDArray) -> NDArray[np.floating]:
         """Values with NaN for fill."""
         return values if math.isnan(self.fill) else np.where(values == self.fill, np.nan, values)
+
+    def as_exact_floats(self, values: NDArray, name: str, way_out: str) -> NDArray[np.floating]:
+        """The same, refusing whole numbers that floats would round."""
+        floats = self.as_floats(values)
+        if self.dtype.kind != "f" and self.dtype.itemsize == 8:
+            limit = LARGEST_EXACT_FLOAT
+            if (large := ((values > limit) | (values < -limit)) & (values != self.fill)).any():
+                raise InputError(f"{name} holds {values[large][0]}, which no float can; {way_out}")
+        return floats
 
     def encode(self, given: ArrayLike) -> NDArray:
         """What is stored for these values. NaN and masked values are fill; nothing is clipped."""

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from subzarr.errors import AccessError, FormatError, InputError
+from subzarr.errors import AccessError, DeniedError, FormatError, InputError, SubzarrError
 from subzarr.layout import attributes
 from subzarr.layout.codecs import ColumnCodec
 from subzarr.layout.layers import Layer
@@ -17,7 +18,9 @@ from subzarr.layout.subzones import Layout
 from subzarr.layout.targets import Listed, Target, concurrently
 
 ROOTS = {3: "zarr.json", 2: ".zmetadata"}  # each holds the metadata of the whole store
+DOCUMENTS = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
 RECORDS = "records"
+_MEND = "if the store has a recipe, delete the file and run `subzarr build` on it"
 _IDS_IN_A_CHUNK = 7**7
 
 
@@ -36,8 +39,16 @@ class Array:
 
     def stored(self, target: Target) -> dict[int, Listed]:
         """Each column that has an object."""
-        if not (names := target.listing(self.name)):  # not even its metadata
-            raise AccessError(f"{target.url}/{self.name} has gone away")
+        names = {}
+        with suppress(DeniedError):
+            names = target.listing(self.name)
+        if names.keys().isdisjoint(DOCUMENTS):
+            raise AccessError(
+                f"{target.url}/{self.name} has gone away"
+                if target.can_list
+                else f"{target.url} cannot be listed, and has no manifest; to give it one, run "
+                "`subzarr verify` on a copy that can be listed and written"
+            )
         if "/" in self.key_format:  # another writer's nested keys
             names = target.listing(self.key(0).rsplit("/", 2)[0])
             folders = {int(name): self.key(int(name))[:-2] for name in names if name.isdigit()}
@@ -73,7 +84,7 @@ def make_documents(
     group = zarr.create_group(
         objects,
         zarr_format=version,
-        attributes=attributes.describe_group(layout, layers, overviews, coordinate),
+        attributes=attributes.describe_group(layout, layers, overviews, coordinate, version),
     )
     group.create_group(RECORDS)  # a group, so that zarr and xarray pass over what is in it
 
@@ -97,8 +108,8 @@ def make_documents(
 
     def add_layer(name: str, layer: Layer, dimension: str, capacity: int) -> None:
         attrs = attributes.describe_layer(layer)
-        if version == 3 and layer.stored_dtype.kind != "f":
-            attrs["_FillValue"] = layer.stored_fill  # where xarray looks in v3
+        if version == 3:
+            attrs |= attributes.fill_attribute(layer.stored_dtype, layer.stored_fill)
         add(
             name,
             ("ancestor", dimension),
@@ -132,9 +143,8 @@ def make_documents(
 
 def consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
     # zarr's own warns that v3 has not yet specified this, and silencing that is not thread-safe.
-    suffixes = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
     parsed = {
-        key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(suffixes)
+        key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(DOCUMENTS)
     }
     if version == 2:
         return json.dumps({"metadata": parsed, "zarrconsolidated_format": 1}, indent=2).encode()
@@ -146,6 +156,16 @@ def consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
         "metadata": members,
     }
     return json.dumps(root, indent=2).encode()
+
+
+def consolidated_copies(root: Mapping[str, Any]) -> dict[str, Any]:
+    """The other documents, by key, as a root document holds them."""
+    with suppress(AttributeError, KeyError, TypeError):
+        if "zarrconsolidated_format" in root:
+            return dict(root["metadata"].items())
+        members = root["consolidated_metadata"]["metadata"]
+        return {f"{name}/zarr.json": document for name, document in members.items()}
+    return {}
 
 
 def _codecs(rule: Rule, version: int) -> Any:
@@ -166,35 +186,67 @@ def _codecs(rule: Rule, version: int) -> Any:
     return compressors + [{"name": "crc32c"}] * bool(rule.checksum)
 
 
-def _read_json(target: Target, key: str) -> dict[str, Any] | None:
-    data = target.get(key)
+class Group(NamedTuple):
+    zarr_format: int
+    attributes: dict[str, Any]
+    copies: dict[str, Any]  # of its arrays' documents, if it has them
+
+
+def _parse_json(target: Target, key: str, data: bytes) -> dict[str, Any]:
     try:
-        return None if data is None else dict(json.loads(data))
-    except (ValueError, TypeError) as error:
-        raise FormatError(f"{target.url}/{key}", "JSON metadata", error) from None
+        return dict(json.loads(data).items())
+    except (AttributeError, RecursionError, ValueError) as error:
+        raise FormatError(f"{target.url}/{key}", "JSON metadata", f"{error}; {_MEND}") from None
 
 
-def read_group(target: Target) -> tuple[int, dict[str, Any]]:
-    """The Zarr format, and the group's attributes."""
-    if root := _read_json(target, "zarr.json"):
-        return 3, root.get("attributes", {})
-    if (group := _read_json(target, ".zattrs")) is not None:
-        return 2, group
+def _read_json(target: Target, key: str) -> dict[str, Any] | None:
+    return None if (data := target.get(key)) is None else _parse_json(target, key, data)
+
+
+def read_group(target: Target) -> Group:
+    if (data := target.peek("zarr.json")) is not None:
+        root = _parse_json(target, "zarr.json", data)
+        own = root.get("attributes")
+        return Group(3, own if isinstance(own, dict) else {}, consolidated_copies(root))
+    if (data := target.peek(".zattrs")) is not None:
+        return Group(2, _parse_json(target, ".zattrs", data), {})
+    target.get("zarr.json")  # if the storage refuses it, that is the cause to give
     raise InputError(f"there is no store at {target.url}")
 
 
-def read_array(target: Target, version: int, name: str, layout: Layout, dimension: str) -> Array:
-    array = _read_json(target, f"{name}/{'zarr.json' if version == 3 else '.zarray'}")
-    if array is None:
+def read_array(target: Target, group: Group, name: str, layout: Layout, dimension: str) -> Array:
+    key = f"{name}/{'zarr.json' if group.zarr_format == 3 else '.zarray'}"
+    if (document := _read_json(target, key)) is None:
         raise FormatError(
-            "variables", name, "no such array; if a build was cut short, run it again"
+            "variables", name, "no such array; if the store has a recipe, build it again"
         )
-    if version == 2:
-        array["attributes"] = _read_json(target, f"{name}/.zattrs") or {}
+    if group.zarr_format == 2:
+        document["attributes"] = _read_json(target, f"{name}/.zattrs") or {}
     try:
-        return parse_array(name, array, layout, dimension)
-    except (KeyError, IndexError, TypeError) as error:
+        array = parse_array(name, document, layout, dimension)
+        copy = (
+            parse_array(name, group.copies[key], layout, dimension)
+            if key in group.copies
+            else array
+        )
+    except FormatError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{name} metadata", "a Zarr array", f"a bad or missing {error}") from None
+    # With other keys, every column would seem unwritten.
+    ours = group.attributes["dggs"]["subzone_layout"].get("writer") == "subzarr"
+    if ours and array.key_format != (keys := {3: "c.{}.0", 2: "{}.0"}[group.zarr_format]):
+        raise FormatError(f"{name} chunk_key_encoding", array.key_format, f"{keys} from subzarr")
+    if _meaning(array) != _meaning(copy):
+        raise FormatError(
+            f"{name} metadata", f"one thing in {key}", f"another in zarr.json; {_MEND}"
+        )
+    return array
+
+
+def _meaning(array: Array) -> str:
+    """All that decides what values an array's bytes give."""
+    return repr((array.codec, array.key_format, array.layer.dtype, array.layer.packing))
 
 
 def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: str) -> Array:
@@ -207,6 +259,8 @@ def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: 
         dtype = np.dtype(array["data_type"])
         chunks = array["chunk_grid"]["configuration"]["chunk_shape"]
         dimensions, keys = array.get("dimension_names"), array["chunk_key_encoding"]
+        if keys["name"] not in ("default", "v2") or array.get("storage_transformers"):
+            raise FormatError(f"{name} chunk_key_encoding", keys, "support for default and v2")
         prefixed = keys["name"] == "default"
         separator = keys.get("configuration", {}).get("separator", "/" if prefixed else ".")
         key_format = separator.join(["c"] * prefixed + ["{}", "0"])
@@ -217,20 +271,28 @@ def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: 
     ):
         if declared != observed:
             raise FormatError(f"{name} {check}", declared, observed)
+    if not re.fullmatch(r"(c[./])?\{\}[./]0", key_format):
+        raise FormatError(f"{name} chunk_key_encoding", key_format, "support for . and / between")
     fill = array["fill_value"]
     layer = attributes.parse_layer(dtype, float(fill) if isinstance(fill, str) else fill, attrs)
     codec = ColumnCodec.from_metadata(name, array, layer.stored_fill)
     return Array(name, layout, layer, codec, key_format)
 
 
-def coordinate_fault(target: Target, name: str, layout: Layout) -> str | None:
+def coordinate_fault(target: Target, version: Any, name: str, layout: Layout) -> str | None:
     """What is wrong with the array of ancestors' ids, if anything."""
     import zarr
 
-    objects = {key: target.get(f"{name}/{key}") or b"" for key in target.listing(name)}
-    buffer = zarr.core.buffer.cpu.Buffer
+    class Fetched(dict[str, Any]):
+        def __missing__(self, key: str) -> Any:
+            if (data := target.peek(f"{name}/{key}")) is None:
+                raise KeyError(key)
+            return zarr.core.buffer.cpu.Buffer.from_bytes(data)
+
     try:
-        ids = zarr.open_array({key: buffer.from_bytes(data) for key, data in objects.items()})[:]
+        ids = zarr.open_array(Fetched(), mode="r", zarr_format=version)[:]
+    except SubzarrError:
+        raise
     except Exception as error:  # each codec has errors of its own
         return f"it does not decode ({error}); `subzarr relayout` makes a store with a new one"
     if not np.array_equal(

@@ -1,20 +1,30 @@
 """An open store: its layers, and whole columns in and out."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from subzarr.errors import DamagedError, FormatError, InputError, UnknownLayerError
-from subzarr.layout import aggregate, attributes, metadata
+from subzarr.errors import (
+    DamagedError,
+    DeniedError,
+    FormatError,
+    InputError,
+    MissingError,
+    UnknownLayerError,
+)
+from subzarr.layout import aggregate, attributes, manifest, metadata, records
 from subzarr.layout.chunks import ChunkReader
 from subzarr.layout.hashing import HashTree
 from subzarr.layout.layers import Layer, is_fill
+from subzarr.layout.manifest import Manifest
 from subzarr.layout.metadata import Array
+from subzarr.layout.runs import Integers
 from subzarr.layout.subzones import Column
-from subzarr.layout.targets import Options, Target, Url, concurrently, is_local
+from subzarr.layout.targets import Listed, Options, Target, Url, concurrently, is_local
 from subzarr.layout.view import CellAxis, Selection, select
 
 if TYPE_CHECKING:
@@ -22,7 +32,10 @@ if TYPE_CHECKING:
 
     from subzarr.layout.regions import Box, Region
 
+T = TypeVar("T")
+
 _RANGES_AT_ONCE = 4  # in each of the columns that are read at once
+_decoded = lru_cache(4)(Manifest.decode)
 
 
 class EncodedColumn(NamedTuple):
@@ -35,26 +48,31 @@ class EncodedColumn(NamedTuple):
 class Store:
     """Use `subzarr.open` or `subzarr.create` to get one."""
 
-    def __init__(self, target: Target, mode: Literal["r", "r+"] = "r") -> None:
+    def __init__(
+        self, target: Target, mode: Literal["r", "r+"] = "r", allow_missing: bool = False
+    ) -> None:
         if mode not in ("r", "r+"):
             raise InputError(f"the mode must be 'r' or 'r+', not {mode!r}")
-        self.target, self.mode = target, mode
-        self.zarr_format, self.attributes = metadata.read_group(target)
+        self.target, self.mode, self.allow_missing = target, mode, allow_missing
+        group = metadata.read_group(target)
+        self.zarr_format, self.attributes = group.zarr_format, group.attributes
         self.layout, names, self.overviews = attributes.parse_group(self.attributes)
         wanted = [(name, self.layout, "subzone") for name in names] + [
             (metadata.overview_name(name, level), self.layout.at(level), f"subzone_ovr{level}")
             for name in names
             for level in self.overviews
         ]
-        arrays = concurrently(lambda a: metadata.read_array(target, self.zarr_format, *a), wanted)
+        reads: list[Callable[[], Any]] = [partial(target.peek, manifest.KEY)]
+        reads += [partial(metadata.read_array, target, group, *array) for array in wanted]
+        self._manifest_bytes, *arrays = concurrently(lambda read: read(), reads)
         self.arrays: dict[str, Array] = {array.name: array for array in arrays}
         self.layers: dict[str, Layer] = {name: self.arrays[name].layer for name in names}
 
     def __repr__(self) -> str:
         return f"<subzarr store {self.url}: {', '.join(self.layers)} on {self.layout}>"
 
-    def __reduce__(self) -> tuple[type, tuple[Target, str]]:
-        return Store, (self.target, self.mode)
+    def __reduce__(self) -> tuple[type, tuple[Target, str, bool]]:
+        return Store, (self.target, self.mode, self.allow_missing)
 
     @property
     def url(self) -> str:
@@ -73,16 +91,97 @@ class Store:
             raise UnknownLayerError(f"{problem}; the store has {', '.join(self.layers)}")
         return self.arrays[name]
 
-    def stored_columns(self, layer: str | None = None) -> NDArray[np.int64]:
+    @property
+    def manifest(self) -> Manifest | None:
+        """As it was when the store was opened, or last reloaded."""
+        return None if self._manifest_bytes is None else _decoded(self._manifest_bytes, self.url)
+
+    def reload_manifest(self) -> Manifest | None:
+        self._manifest_bytes = self.target.peek(manifest.KEY)
+        return self.manifest
+
+    def objects(self, array: Array) -> dict[int, Listed]:
+        """Each column that has an object now. Where nothing can be listed, each is asked for."""
+        if self._manifest_bytes is None or self.target.can_list:
+            return array.stored(self.target)
+
+        def size(column: int) -> int | None:
+            with suppress(DeniedError):
+                return self.target.size(array.key(column))
+            return None
+
+        columns = known.columns.tolist() if (known := self.reload_manifest()) else []
+        sizes = zip(columns, concurrently(size, columns), strict=True)
+        return {column: Listed(size, 0) for column, size in sizes if size is not None}
+
+    def stored_columns(self, layer: str | None = None) -> Integers:
         """The columns that have been written, in one layer or in any."""
         arrays = map(self.array, [layer] if layer else self.layers)
-        return np.array(
-            sorted({c for array in arrays for c in array.stored(self.target)}), np.int64
-        )
+        return np.array(sorted({c for array in arrays for c in self.objects(array)}), np.int64)
+
+    def readable_columns(self, layer: str | None = None) -> Integers:
+        """The columns that a read of everything must visit: the planned ones, and any others."""
+        known = self.reload_manifest() if self.manifest else None
+        if self.allow_missing or not known:
+            return self.stored_columns(layer)
+        if known.has_recipe:
+            return known.columns
+        return np.union1d(known.planned, self.stored_columns(layer))
+
+    def check_complete(self, stored: Integers) -> None:
+        """Raise if a planned column is not among `stored`, unless that is allowed."""
+        known = None if self.allow_missing or not self.manifest else self.reload_manifest()
+        if known and len(missing := np.setdiff1d(known.planned, stored)):
+            raise MissingError(self.url, self.layout.ancestors(missing))
+
+    def map_columns(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """Call `function` on several threads. One error then names all the missing columns."""
+        errors: list[MissingError] = []
+
+        def call(item: Any) -> Any:
+            try:
+                return function(item)
+            except MissingError as error:
+                return errors.append(error)
+
+        results = concurrently(call, items, self.target.threads)
+        if errors:
+            ancestors = sorted({name for error in errors for name in error.ancestors})
+            raise MissingError(self.url, ancestors, errors[0].reason)
+        return results
 
     def write_column(self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]) -> None:
-        """Write a column whole: its values, or several layers' by name. One object each."""
-        self.put(self.encode_column(column, values))
+        """Write a column whole, as one object for each layer.
+
+        Parameters
+        ----------
+        column
+            A column number, or the ancestor's id as text.
+        values
+            The only layer's values in id order, or several layers' by name. NaN is fill.
+        """
+        encoded = self.encode_column(column, values)
+        self._check_writable()
+        known = self.reload_manifest()
+        if known.has_recipe if known else self._has_revision_with_recipe:
+            raise InputError(
+                f"the layers of {self.url} are made by its recipe, and the next build would "
+                "overwrite this column; write it to a store of your own, or add a source"
+            )
+        if known:  # it would hide this column from readers that cannot list
+            self.target.delete(manifest.KEY)
+            self._manifest_bytes = None
+        self.put(encoded)
+
+    @cached_property
+    def _has_revision_with_recipe(self) -> bool:
+        with suppress(DeniedError):  # a writer of columns need not be allowed to list
+            return bool((revision := records.latest_revision(self.target)) and revision.recipe)
+        return False
+
+    def _check_writable(self) -> None:
+        if self.mode != "r+":
+            raise InputError("the store is open for reading; open it with mode='r+' to write")
 
     def encode_column(
         self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]
@@ -101,8 +200,7 @@ class Store:
         return encoded
 
     def put(self, encoded: Iterable[EncodedColumn]) -> None:
-        if self.mode != "r+":
-            raise InputError("the store is open for reading; open it with mode='r+' to write")
+        self._check_writable()
         for array, column, _, data in encoded:
             self.target.put(array.key(column), data)
             self.chunks.forget(array, column)
@@ -110,14 +208,28 @@ class Store:
     def fetch(
         self, array: Array, column: int, start: int | None = None, end: int | None = None
     ) -> bytes | None:
-        """A column's object or part of it; None if nobody has written it."""
-        data = self.target.get(array.key(column), start, end)
-        if data is None:
+        """A column's object or part of it; None if it has none, and may be read as fill."""
+        refusal = ""
+        try:
+            if (data := self.target.get(array.key(column), start, end)) is not None:
+                return data
+        except DeniedError:  # all that a bucket with no listings says of a missing object
+            if not self.manifest:
+                raise
+            refusal = "or the storage refuses to give it"
+        known = self.manifest
+        if known and known.has_recipe and not known.plans(column):
+            return None
+        if not refusal:
             self.target.check_present("zarr.json" if self.zarr_format == 3 else ".zattrs")
-        return data
+        if known and known.plans(column) and not self.allow_missing:
+            known = self.reload_manifest()  # a build may have pruned it since
+            if not known or known.plans(column):
+                raise MissingError(self.url, [self.layout.ancestors(column)], refusal)
+        return None
 
     def read_column(self, column: Column, layer: str | None = None) -> NDArray:
-        """A column's values, without padding; fill if nobody has written it."""
+        """A column's values, without padding; fill if it is neither planned nor written."""
         array, number = self.array(layer), self.layout.column(column)
         if (data := self.fetch(array, number)) is None:
             return np.full(array.layout.column_length(number), array.layer.fill, array.layer.dtype)
@@ -155,19 +267,52 @@ class Store:
         return select(self, cells, ancestor, bbox, region, level, list(layers or self.layers))
 
     def to_xarray(
-        self, *, bbox: "Box | None" = None, region: "Region | None" = None, level: int | None = None
+        self,
+        *,
+        bbox: "Box | None" = None,
+        region: "Region | None" = None,
+        level: int | None = None,
+        mask_and_scale: bool = True,
     ) -> "xarray.Dataset":
-        """A lazy Dataset on a `cells` dimension; by default, of every written column."""
+        """A lazy Dataset on a `cells` dimension.
+
+        Parameters
+        ----------
+        bbox, region
+            Only the cells whose centres are in these. By default, those of every column.
+        level
+            A coarser level than the store's.
+        mask_and_scale
+            As in xarray: fill becomes NaN, so integers become floats, and a layer's own
+            `scale_factor` and `add_offset` are applied.
+        """
         from subzarr.extras import require
 
-        return require("subzarr.dataset", "xarray").to_xarray(self, bbox, region, level)
+        module = require("subzarr.dataset", "xarray")
+        return module.to_xarray(self, bbox, region, level, mask_and_scale)
 
 
 def open(
-    url: Url, mode: Literal["r", "r+"] = "r", *, storage_options: Options | None = None
+    url: Url,
+    mode: Literal["r", "r+"] = "r",
+    *,
+    allow_missing: bool = False,
+    storage_options: Options | None = None,
 ) -> Store:
-    """Open the store at a path or fsspec URL, checking its metadata against the grid."""
-    return Store(Target(url, storage_options), mode)
+    """Open a store, checking its metadata against the grid.
+
+    Parameters
+    ----------
+    url
+        A path or an fsspec URL.
+    mode
+        "r+" allows `write_column`.
+    allow_missing
+        Read a planned column that is unwritten or lost as fill, rather than raise `MissingError`.
+    storage_options
+        For fsspec. By default, the JSON in `SUBZARR_STORE_OPTIONS`.
+    """
+    return Store(Target(url, storage_options), mode, allow_missing)
 
 
 def _encode(array: Array, column: int, given: Any) -> EncodedColumn:

@@ -1,27 +1,26 @@
-"""A URL as a set of objects. This is the only place that tells local from remote.
-
-Every failure of the storage leaves here as one of our errors, so none can be taken for a missing
-object, and transient ones are retried here alone: retries in several layers multiply.
-"""
+"""A URL as a set of objects. This is the only place that tells local from remote."""
 
 import errno
+import fcntl
 import json
 import os
 import re
-import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from subzarr.errors import AccessError, InputError, StorageError, SubzarrError, TransientError
+from subzarr import limits
+from subzarr.credentials import holds_secret, redact
+from subzarr.errors import AccessError, DeniedError, InputError, TransientError
+from subzarr.layout.retries import attempt
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,7 +31,6 @@ STORE_OPTIONS, SOURCE_OPTIONS = "SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS
 PARTIAL = ".partial"
 CONNECTIONS = 32
 
-_PAUSES = (0.2, 0.8)
 _S3_CONFIG = {
     "connect_timeout": 3,
     "read_timeout": 20,
@@ -40,12 +38,7 @@ _S3_CONFIG = {
     "max_pool_connections": 2 * CONNECTIONS,
 }
 _PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
-_SECRET = re.compile(r"://[^/@]*:[^/]*@|[?&][\w-]*(sig|signature|token|key|credential)=", re.I)
-_TRANSIENT_CODES = {"RequestTimeout", "ConditionalRequestConflict", "IncompleteBody", "BadDigest"}
-_TRANSIENT_CLASSES = {  # by name, so that local work imports neither botocore nor aiohttp
-    "ClientConnectionError", "ClientPayloadError", "ConnectionError", "FSTimeoutError",
-    "HTTPClientError", "IncompleteReadError", "ResponseParserError", "TimeoutError",
-}  # fmt: skip
+_CHAINED = re.compile(r"::\w+://")  # as in simplecache::s3://; any other :: is part of a name
 
 
 def options_from(variable: str) -> dict[str, Any]:
@@ -59,16 +52,24 @@ def is_local(url: str) -> bool:
     return "://" not in url or url.startswith(("file://", "local://"))
 
 
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def check_no_secret(url: str) -> None:
+    if holds_secret(url):
+        raise InputError(
+            f"{redact(url)} holds a password, token or signature, which would be recorded; put "
+            f"credentials in the AWS variables, {STORE_OPTIONS} or {SOURCE_OPTIONS}"
+        )
+
+
 def absolute(url: Url) -> str:
     """A URL that means the same from any working directory, and is safe to record."""
     text = os.fspath(url)
     if not text:
         raise InputError("a path or URL is empty")
-    if _SECRET.search(text):
-        raise InputError(
-            "a URL holds a password or signature, which would be recorded; put credentials in "
-            f"the AWS variables, {STORE_OPTIONS} or {SOURCE_OPTIONS}"
-        )
+    check_no_secret(text)
     if is_local(text):
         return os.path.normpath(LocalFileSystem._strip_protocol(text))
     return text.rstrip("/")
@@ -88,59 +89,20 @@ def filesystem(url: str, options: Options) -> tuple[fsspec.AbstractFileSystem, s
     elif protocol in _PACKAGES:
         options = {"use_listings_cache": False, **options}
     try:
-        fs, path = fsspec.core.url_to_fs(url, **options)
+        if _CHAINED.search(url):
+            return fsspec.core.url_to_fs(url, **options)
+        kind = fsspec.get_filesystem_class(protocol)
+        fs = kind(**{**kind._get_kwargs_from_urls(url), **options})
     except ImportError as error:
         hint = f"pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else error
         raise InputError(f"{protocol}:// needs a package that is not installed: {hint}") from None
     except ValueError as error:
-        raise InputError(f"cannot use {url}: {error}") from None
+        raise InputError(f"cannot use {url}: {redact(str(error))}") from None
     if protocol in ("s3", "s3a"):
         fs.retries = 1
-    return fs, path
-
-
-def attempt(where: str, action: Callable[[], T]) -> T:
-    """Run a storage call. It raises FileNotFoundError, FileExistsError, or one of our errors."""
-    pauses = iter(_PAUSES)
-    while True:
-        try:
-            return action()
-        except SubzarrError:
-            raise
-        except Exception as error:
-            explained = _explain(where, error)
-            if not isinstance(explained, TransientError) or not (pause := next(pauses, 0)):
-                raise explained from None
-        time.sleep(pause)
-
-
-def _explain(where: str, error: Exception) -> Exception:
-    causes: list[BaseException] = [error]
-    while cause := causes[-1].__cause__:
-        causes.append(cause)
-    classes = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    reply = next((r for c in causes if isinstance(r := getattr(c, "response", None), dict)), {})
-    code = reply.get("Error", {}).get("Code", "")
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    status = status or next((c.status for c in causes if hasattr(c, "status")), None) or 0
-    message = f"{where}: {getattr(error, 'strerror', None) or error or type(error).__name__}"
-    if code == "NoSuchBucket":
-        return AccessError(f"{where}: the bucket does not exist; create it, or check the endpoint")
-    if status == 412 or isinstance(error, FileExistsError):
-        return FileExistsError(where)
-    if status == 507 or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
-        return StorageError(f"{message}; free some space and run again")
-    if status >= 500 or status in (408, 429) or code in _TRANSIENT_CODES:
-        return TransientError(message)
-    if classes & _TRANSIENT_CLASSES:
-        return TransientError(f"{message}; is the endpoint right, and up?")
-    if status in (401, 403) or classes & {"NoCredentialsError", "PartialCredentialsError"}:
-        return AccessError(f"{message.rstrip('.')}; check the keys, such as AWS_ACCESS_KEY_ID")
-    if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(where)
-    if isinstance(error, PermissionError | NotADirectoryError) or "BotoCoreError" in classes:
-        return AccessError(message)
-    return StorageError(message)
+    elif _PACKAGES.get(protocol) == "adlfs":  # Azure's client waits 15 s before its first retry
+        fs.service_client._config.retry_policy.total_retries = 0
+    return fs, fs._strip_protocol(url)
 
 
 def concurrently(
@@ -177,7 +139,7 @@ class Target:
         self._options = dict(storage_options or options_from(STORE_OPTIONS))
         self._fs, self._root = filesystem(self.url, self._options)
         self._local = isinstance(self._fs, LocalFileSystem)
-        self.threads = min(os.cpu_count() or 1, 8) if self._local else CONNECTIONS
+        self.threads = min(limits.core_count(), 8) if self._local else CONNECTIONS
 
     def __reduce__(self) -> tuple[type, tuple[str, Options]]:
         return Target, (self.url, self._options)
@@ -186,12 +148,37 @@ class Target:
         path, where = (f"{root}/{key}" if key else root for root in (self._root, self.url))
         return attempt(where, partial(method, path, *args, **kwargs))
 
+    @cached_property
+    def can_list(self) -> bool:
+        """False for a web server, and for a bucket that allows only reading objects."""
+        with suppress(DeniedError):
+            return self._local or (not is_web(self.url) and self.listing() is not None)
+        return False
+
     def get(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """An object or part of it; None if it is missing. A negative start counts from the end."""
+        if start and start < 0 and "abfs" in self._fs.protocol:  # Azure has no such ranges
+            start = max((self.size(key) or 0) + start, 0)
         try:
-            return self._call(self._fs.cat_file, key, start=start, end=end)
+            data = self._call(self._fs.cat_file, key, start=start, end=end)
         except FileNotFoundError:
             return None
+        # Some web servers answer any range with the whole object.
+        return data[start:end] if end and len(data) > end - (start or 0) else data
+
+    def peek(self, key: str) -> bytes | None:
+        """An object that may well be missing, which storage with no listings reports as a 403."""
+        with suppress(DeniedError):
+            return self.get(key)
+        return None
+
+    def size(self, key: str) -> int | None:
+        """An object's size in bytes; None if it is missing."""
+        try:
+            size = self._call(self._fs.size, key)
+        except FileNotFoundError:
+            return None
+        return len(self.get(key) or b"") if size is None else size
 
     def check_present(self, key: str) -> None:
         """Raise if a miss was because the whole store has gone. S3 says so by itself."""
@@ -209,10 +196,14 @@ class Target:
         try:
             self._call(self._write, key, data, replace=False)
         except FileExistsError:
-            return self.get(key) or b""
+            if (existing := self.get(key)) is None:
+                raise TransientError(f"{self.url}/{key} came and went; run again") from None
+            return existing
         return data
 
     def _write(self, path: str, data: bytes, replace: bool) -> None:
+        if is_web(self.url):
+            raise AccessError(f"{self.url} is on a web server, where it can only be read")
         if self._fs.async_impl or "memory" in self._fs.protocol:  # a whole object appears at once
             self._fs.pipe_file(path, data, mode="overwrite" if replace else "create")
             return
@@ -222,15 +213,13 @@ class Target:
         except FileExistsError:
             raise NotADirectoryError(errno.ENOTDIR, "Not a directory") from None
         try:
-            self._fs.pipe_file(draft, data)
-            if not self._local:
+            if self._local:
+                _write_to_disk(Path(draft), Path(path), data, replace)
+            else:
+                self._fs.pipe_file(draft, data)
                 if not replace and self._fs.exists(path):
                     raise FileExistsError(path)
                 self._fs.mv(draft, path)
-            elif replace:
-                Path(draft).replace(path)
-            else:
-                os.link(draft, path)
         except FileNotFoundError:
             raise ConnectionError("another run swept the draft away") from None  # so, try again
         finally:
@@ -248,7 +237,9 @@ class Target:
         except FileNotFoundError:
             return {}
         own = f"{self._root}/{folder}".rstrip("/")
-        return {path.rpartition("/")[2]: listed for path, listed in entries if path != own}
+        named = ((path.rpartition("/")[2], listed) for path, listed in entries if path != own)
+        # macOS leaves these beside every file that it copies to a foreign disk.
+        return {name: item for name, item in named if not name.startswith(("._", ".DS_Store"))}
 
     def _list(self, path: str) -> list[tuple[str, Listed]]:
         if not self._local:
@@ -269,3 +260,34 @@ class Target:
             for name in self.listing(folder):
                 if name.endswith(PARTIAL):
                     self.delete(f"{folder}/{name}".lstrip("/"))
+
+
+def _write_to_disk(draft: Path, path: Path, data: bytes, replace: bool) -> None:
+    """Write through `draft`, and return only when a power cut can no longer undo it."""
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        if replace:
+            draft.replace(path)
+        else:
+            _move_unless_taken(draft, path, folder)
+        with suppress(OSError):  # some network disks cannot sync a folder
+            os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _move_unless_taken(draft: Path, path: Path, folder: int) -> None:
+    try:
+        os.link(draft, path)
+    except (FileExistsError, FileNotFoundError):
+        raise
+    except OSError:  # the disk has no hard links, as with exFAT and many mounted shares
+        with suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        if path.exists():
+            raise FileExistsError(path) from None
+        draft.rename(path)

@@ -13,9 +13,9 @@ from subzarr.extras import require
 from subzarr.layout import aggregate, metadata
 from subzarr.layout.grid import z7
 from subzarr.layout.runs import Integers, Runs
-from subzarr.layout.targets import concurrently
 
 if TYPE_CHECKING:
+    from subzarr.layout.index import Entries
     from subzarr.layout.regions import Box, Region
     from subzarr.layout.store import Store
 
@@ -35,7 +35,8 @@ class CellAxis:
         self.level = finest if level is None else z7.check_level(level)
         if self.level > finest:
             raise InputError(f"level {level} is finer than the store's level {finest}")
-        self._array = store.arrays.get(metadata.overview_name(name, self.level), self._array)
+        if name in store.layers and self.level in store.overviews:
+            self._array = store.arrays[metadata.overview_name(name, self.level)]
         self._stored = self._array.layout.level == self.level
         self.layer = (
             self._array.layer if self._stored else metadata.overview_layer(self._array.layer)
@@ -58,7 +59,7 @@ class CellAxis:
     @property
     def attributes(self) -> dict[str, Any]:
         """The layer's, for its values as they are read."""
-        fill = {} if self.dtype.kind == "f" else {"_FillValue": self.layer.fill}
+        fill = {} if np.isnan(self.layer.fill) else {"_FillValue": self.layer.fill}
         return {**self.layer.attributes, "regridding_method": self.layer.method, **fill}
 
     @property
@@ -120,8 +121,8 @@ class CellAxis:
         """Call `read(column, start, stop)` for the columns that may have been written."""
         spans = np.column_stack([columns, starts, np.append(starts[1:], end)])
         if len(spans) > _WORTH_A_LISTING:
-            spans = spans[np.isin(columns, self.store.stored_columns(self._array.name))]
-        concurrently(lambda span: read(*span), spans.tolist(), self.store.target.threads)
+            spans = spans[np.isin(columns, self.store.readable_columns(self._array.name))]
+        self.store.map_columns(lambda span: read(*span), spans.tolist())
 
     @property
     def _from_index(self) -> bool:
@@ -132,10 +133,9 @@ class CellAxis:
         if not len(ranks):
             return values
         if self._from_index:
-            known, summaries = self._summaries
-            found = np.isin(ranks, known)
-            values[found] = summaries[known.searchsorted(ranks[found])]
-            return values
+            from subzarr.layout.summaries import summarise  # brings pyarrow
+
+            return summarise(self.store, self._array, self._entries, self.level, ranks)
         columns, rows = self._layout.address(ranks)
         offsets = columns - columns.min()
         order = offsets.astype(np.min_scalar_type(offsets.max())).argsort(kind="stable")
@@ -166,10 +166,10 @@ class CellAxis:
         return aggregate.coarsen(self._array.layer, self._array.layout, column, values, self.level)
 
     @cached_property
-    def _summaries(self) -> tuple[Integers, NDArray]:
-        from subzarr.layout.index import summarise  # brings pyarrow
+    def _entries(self) -> "Entries":
+        from subzarr.layout.index import expected_entries
 
-        return summarise(self.store, self._array, self.level)
+        return expected_entries(self.store, self._array)
 
 
 class Selection(NamedTuple):
@@ -184,7 +184,7 @@ def chosen_runs(store: "Store", bbox: "Box | None", region: "Region | None", lev
     layout = store.layout
     if (area := regions.area_of(bbox, region)) is not None:
         return regions.cells_within(layout.grid, area, level)
-    columns = store.stored_columns()
+    columns = store.readable_columns()
     if level >= layout.ancestor_level:
         runs = layout.at(level).runs(columns)
         return Runs.merged(runs.starts, runs.stops)

@@ -32,12 +32,12 @@ def choose(store: Store, named: Sequence[str], bbox: str | None) -> Backfill:
     wanted = np.unique(
         [_column(layout, word) for text in named for word in text.replace(",", " ").split()]
     ).astype(np.int64)
-    plan = stamped(survey((), Options(), past, store.url))
+    plan = stamped(survey((), Options(), past, store.url), past)
     if len(outside := np.setdiff1d(wanted, plan.columns)):
         raise InputError(
             f"no source of the store's recipe meets column {some(layout.ancestors(outside))}"
         )
-    states = States(store, Index(store), plan.columns, plan.fingerprints)
+    states = States(store, Index(store), plan.columns, plan)
     columns = wanted if named else states.columns("missing", "damaged")
     if (area := regions.area_of(bbox, None)) is not None:
         columns = regions.columns_meeting(

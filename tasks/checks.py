@@ -19,12 +19,13 @@ class Checker:
         self._columns = {name: rows["column"].to_numpy() for name, rows in self._rows.items()}
         self.findings: list[Problem] = []
         self.corrections: list[Row] = []
-        self.checked = 0
+        self.checked: set[int] = set()
         self.unrecorded: set[int] = set()
+        self.miscomputed: dict[int, str] = {}  # what an earlier verify found by recomputing
 
     def take(self, observed: Sequence[Row]) -> None:
         """One column's rows, from `ReadBack` or `Recompute`."""
-        self.checked += bool(observed)
+        self.checked.update(seen["column"] for seen in observed)
         for seen in observed:
             column, row = seen["column"], self._recorded(seen["layer"], seen["column"])
             check, damage = seen.get("check"), seen.get("damage")
@@ -43,16 +44,20 @@ class Checker:
                     self._correct(row, damage=f"{check}: {damage}")
             elif "hash" in seen and not (row.get("damage") or "").startswith("recompute"):
                 self._correct(row, damage=None, bytes=seen["bytes"] if row.get("hash") else None)
+            elif seen.get("recomputed"):
+                self._correct(row, damage=None)
+            elif "hash" in seen:
+                self.miscomputed[column] = row["damage"].partition(": ")[2]
 
     def vouch_for_copies(self, store: Store, index: Index) -> None:
-        """Renew the rows of sound objects that are newer than them, as after copying a store."""
+        """Renew the rows that were in doubt, as in a copied store, and have proved true."""
         doubted = [problem.column for problem in self.findings] + [
             row["column"] for row in self.corrections
         ]
         for array in store.arrays.values():
             entries = index.entries(array)
             sound = (entries.field("hash", "") != "") & ~np.isin(entries.columns, doubted)
-            self.corrections += entries.rows.filter(entries.touched & sound).to_pylist()
+            self.corrections += entries.rows.filter(entries.doubtful & sound).to_pylist()
 
     def _recorded(self, name: str, column: int) -> Row:
         at, columns = self._columns[name].searchsorted(column), self._columns[name]
@@ -68,6 +73,10 @@ class Checker:
 def check_ancestor_ids(store: Store) -> list[Problem]:
     """The coordinate that other readers rely on, against the grid's arithmetic."""
     name = store.attributes["dggs"]["subzone_layout"].get("ancestor_coordinate")
-    if not name or (fault := metadata.coordinate_fault(store.target, name, store.layout)) is None:
+    if (
+        not name
+        or (fault := metadata.coordinate_fault(store.target, store.zarr_format, name, store.layout))
+        is None
+    ):
         return []
     return [Problem(name, -1, "metadata", fault)]

@@ -1,6 +1,7 @@
 """The Prefect tasks: thin wrappers that name, retry and stop a column's work."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,16 +11,17 @@ from typing import Any
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 
-from subzarr.errors import TransientError
+from subzarr.errors import AccessError, TransientError
 from subzarr.layout.index import Row
 from subzarr.tasks.cores import computing
 from subzarr.tasks.work import Work
+from subzarr.tasks.workers import THREADS_PER_WORKER
 
 RETRY_DELAYS = [1.0, 2.0, 4.0, 8.0, 16.0]
-THREADS_PER_WORKER = 3  # the rest of them wait for the network
-
+MOST_REFUSALS = 3  # columns in a row that the storage refuses; then the keys are taken to be dead
 
 _stopped: set[str] = set()
+_refusals = defaultdict[str, list[str]](list)  # by crew, since its last success
 
 
 @cache
@@ -36,12 +38,26 @@ class Crew:
 
     def do(self, work: Work, column: int) -> list[Row]:
         with computing(_threads(self.workers)[0], lambda: self.name in _stopped):
-            return work(column)
+            if len(refusals := _refusals[self.name][:]) >= MOST_REFUSALS:
+                raise AccessError(refusals[0])
+            try:
+                rows = work(column)
+            except AccessError as error:
+                _refusals[self.name].append(str(error))
+                raise
+            _refusals[self.name].clear()
+            return rows
 
-    def try_each(self, work: Work, columns: Sequence[int]) -> list[list[Row] | None]:
+    def try_each(self, work: Work, columns: Sequence[int]) -> list[list[Row] | AccessError | None]:
         """One queue serves all batches, so the columns in hand are always neighbours."""
-        futures = [_threads(self.workers)[1].submit(self.do, work, column) for column in columns]
-        return [None if future.exception() else future.result() for future in futures]
+
+        def try_one(column: int) -> list[Row] | AccessError | None:
+            try:
+                return self.do(work, column)
+            except Exception as error:
+                return AccessError(str(error)) if isinstance(error, AccessError) else None
+
+        return list(_threads(self.workers)[1].map(try_one, columns))
 
     def stop(self) -> None:
         """Prefect cannot interrupt a running task, so the work watches for this."""
@@ -49,9 +65,12 @@ class Crew:
 
 
 class Done:
-    """Each column's rows, or None where it failed. Opaque, or Prefect would walk every row."""
+    """Each column's rows; or the refusal that it met, or None if it failed in another way.
 
-    def __init__(self, rows: list[list[Row] | None]) -> None:
+    It is opaque, or Prefect would walk every row.
+    """
+
+    def __init__(self, rows: list[list[Row] | AccessError | None]) -> None:
         self.rows = rows
 
 

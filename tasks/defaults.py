@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from subzarr.layout.grid.igeo7 import IGeo7
 from subzarr.layout.grid.placement import AUTHALIC_RADIUS
 from subzarr.layout.layers import check_name, default_fill
 from subzarr.tasks.regrid.frames import full_turn
-from subzarr.tasks.sources.files import Band, SourceFile
+from subzarr.tasks.sources.files import Band, Header, SourceFile
 
 FIT_FLOAT32 = ("float32", "int8", "uint8", "int16", "uint16")
 _PICK_A_PIXEL = ("nearest", "mode", "min", "max")
@@ -37,13 +38,16 @@ class Output(NamedTuple):
 
 def level_for(files: Sequence[SourceFile]) -> int:
     """The coarsest level whose cells are not much larger than the finest pixels."""
-    pixels = {
-        (file.header.crs, *file.header.transform[:2], *file.header.transform[3:5]) for file in files
-    }
-    area = min(_pixel_area(*pixel) for pixel in pixels)
+    area = min(pixel_area(file.header) for file in files)
     return next((n for n in range(z7.MAX_LEVEL) if IGeo7.cell_area(n) <= 1.1 * area), z7.MAX_LEVEL)
 
 
+def pixel_area(header: Header) -> float:
+    """Roughly, in square metres."""
+    return _pixel_area(header.crs, *header.transform[:2], *header.transform[3:5])
+
+
+@lru_cache(1024)
 def _pixel_area(crs: str, a: float, b: float, d: float, e: float) -> float:
     if turn := full_turn(crs):
         # Rows set the size: nearer the poles, products widen their columns to keep it.
@@ -51,10 +55,26 @@ def _pixel_area(crs: str, a: float, b: float, d: float, e: float) -> float:
     return abs(a * e - b * d) * pyproj.CRS(crs).axis_info[0].unit_conversion_factor ** 2
 
 
+def method_for(files: Sequence[SourceFile], bands: str | None) -> str:
+    """`mode` for class codes, and `mean` for all else."""
+    numbers = _band_numbers(files[0], bands)
+    kinds = {
+        number in file.header.classes: f"band {number} of {file.location.name}"
+        for file in files
+        for number in numbers
+    }
+    if len(kinds) > 1:
+        raise InputError(
+            f"{kinds[True]} has a palette or class names, and {kinds[False]} has none; "
+            "say which they are with --method mode or --method mean"
+        )
+    return "mode" if True in kinds else "mean"
+
+
 def outputs_for(
     files: Sequence[SourceFile], method: str, bands: str | None, names: str | None
 ) -> tuple[Output, ...]:
-    examples = {file.header.bands: file.location.name for file in files}
+    examples = {_offered(file, bands): file.location.name for file in files}
     numbers = _band_numbers(files[0], bands)
     first, picked = files[0].location.name, []
     for own, name in examples.items():
@@ -76,6 +96,11 @@ def outputs_for(
     )
 
 
+def _offered(file: SourceFile, wanted: str | None) -> tuple[Band, ...]:
+    """An alpha band is data only if it is asked for."""
+    return file.header.bands + file.header.alpha if wanted else file.header.bands
+
+
 def _check_agree(band_by_file: dict[str, Band], field: str) -> None:
     said = {
         re.sub(r"^met(er|re)s?$", "m", value.strip().lower()): f"{value!r} in {file}"
@@ -90,7 +115,7 @@ def _check_agree(band_by_file: dict[str, Band], field: str) -> None:
 
 
 def _band_numbers(file: SourceFile, wanted: str | None) -> list[int]:
-    bands = file.header.bands
+    bands = _offered(file, wanted)
     if not wanted:
         return [band.number for band in bands]
     known = {band.name.lower(): band.number for band in bands if band.name}

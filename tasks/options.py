@@ -1,7 +1,8 @@
 """What a user asks of a build. It is a flow parameter, so it holds no secrets."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from cyclopts import Parameter
 from pydantic import BaseModel, ConfigDict, Field
 
 Method = Literal["mean", "nearest", "bilinear", "mode", "min", "max", "sum"]
@@ -32,15 +33,20 @@ class Options(Model):
     mirror: str | None = None
     """A copy of the Copernicus bucket, to read in its place."""
     method: Method | None = None
-    """How pixels become a cell's value; mean by default."""
+    """How pixels become a cell's value; by default mean, or mode for a palette or class table."""
     min_coverage: float | None = Field(default=None, ge=0, le=1)
     """How much of a cell valid pixels must cover: 0.5, but 0 for sum, nearest and bilinear."""
     coverage: bool | None = None
     """Add a layer with the part of each cell that valid pixels cover."""
     bands: str | None = None
     """Band numbers from 1, or names, with commas between. By default, all but alpha."""
-    nodata: float | None = None
-    """A raw pixel value that marks a gap, besides those the files declare."""
+    # As typed, or the command line would take `none` for a missing option.
+    nodata: Annotated[float | str | None, Parameter(converter=lambda _, typed: typed[0].value)] = (
+        None
+    )
+    """Raw pixel values that mark gaps, besides those declared; `none` says the rest are data."""
+    mosaic: bool | None = None
+    """The sources are one field, even where later ones hide an earlier one wholly."""
     source_crs: str | None = None
     """The CRS of files that have none."""
     profile: str | None = None

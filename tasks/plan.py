@@ -1,8 +1,9 @@
 """Which columns to write, from which pieces of which files, and in what order."""
 
 import math
+import uuid
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import shapely
@@ -15,7 +16,8 @@ from subzarr.layout.grid import cover, z7
 from subzarr.layout.grid.placement import Floats
 from subzarr.layout.runs import Integers
 from subzarr.tasks.recipe import Recipe
-from subzarr.tasks.sources import reading
+from subzarr.tasks.regrid.mosaic import Raster, sheet_of
+from subzarr.tasks.sources import footprints, reading
 from subzarr.tasks.sources.files import SourceFile
 from subzarr.tasks.sources.reading import Piece
 
@@ -32,9 +34,9 @@ class Plan:
             piece for file in files for piece in reading.pieces(file, len(recipe.outputs))
         ]
         self.boxes: Floats = np.array([piece.box for piece in self.pieces], float).reshape(-1, 4)
-        if recipe.method == "bilinear":  # a pixel reaches its neighbours' centres
-            shapes = np.array([min(piece.shape) for piece in self.pieces]).reshape(-1, 1)
-            margins = (self.boxes[:, 2:] - self.boxes[:, :2]) / shapes
+        self.reading = recipe.reading._replace(run=uuid.uuid4().hex)
+        if recipe.method == "bilinear":
+            margins = self._blend_margins()
             self.boxes += np.hstack([-margins, margins])
         pairs = self._cover()
         if recipe.region:
@@ -51,6 +53,17 @@ class Plan:
         self.columns: Integers = columns[self._starts[:-1]]
         if len(self.columns) > MAX_COLUMNS:
             raise _too_large()
+
+    def _blend_margins(self) -> Floats:
+        """A pixel reaches its neighbours' centres, and so does a raster that may hide it."""
+        shapes = np.array([min(piece.shape) for piece in self.pieces]).reshape(-1, 1)
+        pixels = (self.boxes[:, 2:] - self.boxes[:, :2]) / shapes
+        sheets = [sheet_of(piece.file.header.crs, piece.transform) for piece in self.pieces]
+        margins = pixels.copy()
+        for number, later, _ in footprints.later_overlaps(self.boxes):
+            others = [k for k in later if sheets[k] != sheets[number]]
+            margins[others] = np.maximum(margins[others], 2 * pixels[number])
+        return margins
 
     def _cover(self) -> Integers:
         layout, within = self.recipe.layout, cover.WORLD
@@ -88,6 +101,15 @@ class Plan:
         i = self.columns.searchsorted(column)
         return self._piece_numbers[self._starts[i] : self._starts[i + 1]].tolist()
 
+    def rasters(self, column: int) -> list[Raster]:
+        """Those pieces, ready to be regridded."""
+        found = []
+        for number in self.piece_numbers(column):
+            piece = self.pieces[number]
+            crs, read = piece.file.header.crs, partial(reading.read, piece, self.reading)
+            found.append(Raster(crs, piece.transform, piece.shape, self.boxes[number], read))
+        return found
+
     def used_files(self) -> list[SourceFile]:
         used = {id(self.pieces[number].file) for number in np.unique(self._piece_numbers).tolist()}
         return [file for file in self.files if id(file) in used]
@@ -114,7 +136,7 @@ class Plan:
         )
         places = np.arange(self._starts[-1]) - np.repeat(self._starts[:-1], np.diff(self._starts))
         weighted = hashes[self._piece_numbers] * (2 * places + 1).astype(np.uint64)
-        return np.add.reduceat(weighted, self._starts[:-1])
+        return np.add.reduceat(weighted, self._starts[:-1]) + np.uint64(self.recipe.amendments)
 
     def pixels_per_column(self) -> float:
         used = np.unique(self._piece_numbers).tolist()

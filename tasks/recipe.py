@@ -14,13 +14,14 @@ from subzarr.layout.creating import check_schema
 from subzarr.layout.layers import Layer
 from subzarr.layout.profiles import Profile, load_profile
 from subzarr.layout.subzones import Layout
-from subzarr.layout.targets import absolute
+from subzarr.layout.targets import absolute, check_no_secret
 from subzarr.tasks import defaults
 from subzarr.tasks.defaults import Output
 from subzarr.tasks.options import Method, Model, Options
-from subzarr.tasks.sources import listing
+from subzarr.tasks.sources import names as source_names
 from subzarr.tasks.sources.copernicus import PRESETS
 from subzarr.tasks.sources.files import SourceFile
+from subzarr.tasks.sources.gaps import Nodata
 from subzarr.tasks.sources.headers import earth_crs
 from subzarr.tasks.sources.reading import Reading
 
@@ -42,6 +43,8 @@ class Recipe(Model):
     all_bands: bool = True  # so that a later file with other bands is refused too
     coverage: bool = False
     nodata: str | None = None  # as text, since JSON has no infinity
+    amendments: int = 0  # how often more nodata values were given, which makes every column stale
+    mosaic: bool | None = None  # None in a recipe from before hidden sources were refused
     source_crs: str | None = None
     precision: float | None = None
     overviews: tuple[int, ...] = ()
@@ -57,10 +60,8 @@ class Recipe(Model):
     @cached_property
     def reading(self) -> Reading:
         wide = any(output.dtype not in defaults.FIT_FLOAT32 for output in self.outputs)
-        bands, nodata = tuple(output.band for output in self.outputs), self.nodata
-        return Reading(
-            bands, None if nodata is None else float(nodata), "float64" if wide else "float32"
-        )
+        bands = tuple(output.band for output in self.outputs)
+        return Reading(bands, Nodata.parse(self.nodata), "float64" if wide else "float32")
 
     def layers(self) -> dict[str, Layer]:
         presets = [PRESETS[source] for source in self.sources if source in PRESETS]
@@ -77,10 +78,14 @@ class Recipe(Model):
     def coverage_names(self) -> list[str]:
         return [f"{output.name}_coverage" for output in self.outputs if self.coverage]
 
-    def level_note(self) -> str:
+    def choices(self, options: Options) -> list[str]:
+        """What was chosen for a user who gave only `options`."""
         spacing = self.layout.grid.spacing(self.level)
         metres = f"{spacing:,.0f}" if spacing > 10 else f"{spacing:.2f}"
-        return f"Chose level {self.level} to suit the pixels: cells are {metres} m apart."
+        level = f"Chose level {self.level} to suit the pixels: cells are {metres} m apart."
+        method = f"Chose --method {self.method}, since the pixels are classes."
+        chose_method = options.method is None and self.method != "mean"
+        return [level] * (options.level is None) + [method] * chose_method
 
     def check(self) -> None:
         names = [output.name for output in self.outputs] + self.coverage_names
@@ -94,7 +99,7 @@ def settings_from(sources: Sequence[str], options: Options) -> dict[str, Any]:
         "bbox": regions.parse_box,
         "region": lambda path: shapely.to_wkt(regions.parse_region(path).normalize(), -1),
         "mirror": absolute,
-        "nodata": repr,
+        "nodata": lambda given: str(Nodata.parse(given)),
         "source_crs": earth_crs,
         "profile": load_profile,
         "overviews": parse_levels,
@@ -111,6 +116,7 @@ def settings_from(sources: Sequence[str], options: Options) -> dict[str, Any]:
 
 def _expand(source: str) -> list[str]:
     """`@FILE` stands for the sources in that file, one a line."""
+    check_no_secret(source)
     if not source.startswith("@") or Path(source).exists():
         return [source]
     try:
@@ -124,7 +130,7 @@ def _expand(source: str) -> list[str]:
 
 def _source_name(source: str) -> str:
     if not source.lower().startswith("copernicus:"):
-        return listing.normalise(source)
+        return source_names.normalise(source)
     if source.lower() not in PRESETS:
         raise InputError(f"no preset {source}; there are {' and '.join(PRESETS)}")
     return source.lower()
@@ -148,7 +154,11 @@ def resolve(
         fields["level"] = max(p.level for p in presets) if presets else defaults.level_for(files)
     fields.setdefault("ancestor_level", max(fields["level"] - _COLUMN_DEPTH, 0))
     fields.setdefault("grid", fields.setdefault("profile", Profile()).grid)
-    method = fields.setdefault("method", "mean")
+    if "method" not in fields:
+        fields["method"] = defaults.method_for(files, options.bands)
+    method = fields["method"]
+    if old and len(Nodata.parse(fields["nodata"]).values) > len(old.reading.nodata.values):
+        fields["amendments"] = old.amendments + 1
     fields.setdefault("min_coverage", 0.0 if method in ("sum", "nearest", "bilinear") else 0.5)
     if old and not files:
         return Recipe(**fields)
@@ -166,7 +176,9 @@ def resolve(
 
 def check_extends(old: Recipe, new: Recipe, url: str, prune: bool) -> None:
     """Refuse a recipe that would change the meaning of what is stored."""
-    may_change = {"all_bands"}
+    may_change = {"all_bands", "amendments", "mosaic"}
+    if {*map(repr, new.reading.nodata.values)} >= {*map(repr, old.reading.nodata.values)}:
+        may_change.add("nodata")
     if _keeps_sources(old.sources, new.sources, prune):
         may_change.add("sources")
     if prune or _covers(new.area, old.area):
@@ -179,7 +191,8 @@ def check_extends(old: Recipe, new: Recipe, url: str, prune: bool) -> None:
         ]
         raise InputError(
             f"{url} was built with another recipe:\n" + "\n".join(lines) + "\n"
-            "A store takes only more sources (named along with the old) or a wider area. "
+            "A store takes only more sources or --nodata values (named along with the old), or "
+            "a wider area. "
             "Use a new store, or `subzarr relayout` to change how it is stored."
         )
 

@@ -38,6 +38,8 @@ class Report:
             )
         elif self.kind != "verify" and not self.failures:
             lines.append("Nothing to write.")
+        if self.failures:
+            lines.append(f"FAILED: {len(self.failures):,} columns.")
         if self.verified:
             again = (
                 f", and recomputed {self.recomputed:,} from the sources" if self.recomputed else ""

@@ -1,8 +1,8 @@
 """One column's worth of work. Each kind is a small value that can be sent to any worker."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -16,11 +16,9 @@ from subzarr.layout.targets import Target
 from subzarr.tasks.cores import waiting
 from subzarr.tasks.plan import Plan
 from subzarr.tasks.regrid.column import regrid
-from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.patches import Subtree
-from subzarr.tasks.sources import access, reading
-from subzarr.tasks.sources.files import SourceFile
-from subzarr.tasks.sources.headers import stamp_members
+from subzarr.tasks.rules import RULE
+from subzarr.tasks.sources.catalog import is_unchanged
 from subzarr.tasks.survey import Job
 
 _ROUNDING = 1e-4  # of a column's range: how far two processors' arithmetic may differ
@@ -43,17 +41,11 @@ def opened(url: str, run: str) -> Store:
 
 def compute(plan: Plan, column: int) -> dict[str, NDArray]:
     """A planned column's values in every layer, with NaN for fill."""
-    recipe, rasters = plan.recipe, []
-    for number in plan.piece_numbers(column):
-        piece = plan.pieces[number]
-        read = partial(reading.read, piece, recipe.reading)
-        rasters.append(
-            Raster(piece.file.header.crs, piece.transform, piece.shape, plan.boxes[number], read)
-        )
+    recipe = plan.recipe
     bands = regrid(
         recipe.layout.grid.placement,
         Subtree(column, recipe.ancestor_level, recipe.level),
-        rasters,
+        plan.rasters(column),
         bands=len(recipe.outputs),
         method=recipe.method,
         min_coverage=recipe.min_coverage,
@@ -73,6 +65,7 @@ def compute(plan: Plan, column: int) -> dict[str, NDArray]:
 def write(store: Store, column: int, values: Mapping[str, NDArray]) -> list[Row]:
     encoded = store.encode_column(column, values)
     rows = [describe(part.array, column, part.values, len(part.data)) for part in encoded]
+    rows = [row | {"rule": RULE} for row in rows]
     encoded = [part._replace(values=part.values[:0].copy()) for part in encoded]
     del values  # so that a thread that waits holds only the bytes
     with waiting():
@@ -108,8 +101,10 @@ class ReadBack:
     @staticmethod
     def _read(store: Store, array: Array, column: int) -> Row:
         row = {"column": column, "layer": array.name}
+        # Storage with no listings refuses a missing object.
+        get = store.target.get if store.target.can_list else store.target.peek
         with waiting():
-            data = store.fetch(array, column)
+            data = get(array.key(column))
         if data is None:
             return row | {"check": "missing", "damage": f"{array.key(column)} is missing"}
         try:
@@ -133,7 +128,8 @@ class Recompute:
 
     def __call__(self, column: int) -> list[Row]:
         store, plan = self.job.load()
-        if not _unchanged({plan.pieces[number].file for number in plan.piece_numbers(column)}):
+        files = {plan.pieces[number].file for number in plan.piece_numbers(column)}
+        if not all(map(is_unchanged, files)):
             return []
         rows = []
         for name, values in compute(plan, column).items():
@@ -150,21 +146,5 @@ class Recompute:
                 f"{wrong:,} cells of {store.arrays[name].key(column)} are not what the sources give"
             )
             found = {"check": "recompute", "damage": damage} if wrong > _FLIPS * len(values) else {}
-            rows.append({"column": column, "layer": name, **found})
+            rows.append({"column": column, "layer": name, "recomputed": True, **found})
         return rows
-
-
-def _unchanged(files: Iterable[SourceFile]) -> bool:
-    def same(file: SourceFile) -> bool:
-        where = file.location
-        sidecars = all(
-            access.stamp(url) == (size, version) for url, size, version in where.sidecars
-        )
-        members = stamp_members(url for url, _ in file.members) == file.members
-        return (
-            sidecars
-            and members
-            and access.stamp(where.url, where.public) == (where.size, where.version)
-        )
-
-    return all(map(same, files))

@@ -7,7 +7,11 @@ import pytest
 from hypothesis import settings
 
 # Before Prefect or botocore is imported: nothing may reach past loopback, or the user's own set-up.
-for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "FSSPEC_"))]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("AWS_", "PREFECT_", "FSSPEC_", "AZURE_", "GOOGLE_", "SLURM_"))
+]:
     if name != "AWS_CA_BUNDLE":
         del os.environ[name]
 _home = tempfile.TemporaryDirectory(prefix="subzarr-tests-", ignore_cleanup_errors=True)
@@ -21,6 +25,7 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
     PROJ_NETWORK="OFF",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # which would call Google, past any endpoint
     OPENBLAS_NUM_THREADS="1",
 )
 os.environ.pop("SUBZARR_STORE_OPTIONS", None)
@@ -74,7 +79,7 @@ def prefect_api():
 
     with prefect_server(scheduling=True) as server:
         server.wait_until_ready()
-        yield server.url
+        yield {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server.password}
         APILogWorker.drain_all()
         EventsWorker.drain_all()
 
@@ -83,10 +88,12 @@ def prefect_api():
 def prefect(prefect_api, monkeypatch):
     """A real Prefect server, for flows here and in child processes. Gives a client."""
     from prefect import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect import settings as known
 
-    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
-    with temporary_settings({PREFECT_API_URL: prefect_api}), get_client(sync_client=True) as client:
+    for name, value in prefect_api.items():
+        monkeypatch.setenv(name, value)
+    changes = {getattr(known, name): value for name, value in prefect_api.items()}
+    with known.temporary_settings(changes), get_client(sync_client=True) as client:
         yield client
 
 

@@ -14,6 +14,8 @@ from prefect.client.schemas.sorting import FlowRunSort
 
 import subzarr
 from subzarr.layout.index import Index
+from subzarr.layout.manifest import Manifest
+from subzarr.layout.publishing import publish
 from subzarr.tasks.options import Options
 from subzarr.tasks.survey import establish, look, stamped, survey
 from subzarr.tasks.work import Write
@@ -60,10 +62,13 @@ def plan_of(*sources, **options):
 def build(url, *sources, prune=False, **options):
     """What the build flow does, as plain calls."""
     target, past = look(str(url))
-    plan = stamped(survey(list(map(str, sources)), Options(**options), past, target.url, prune))
+    plan = stamped(
+        survey(list(map(str, sources)), Options(**options), past, target.url, prune), past
+    )
     work = Write(establish(target, past, plan))
     store = subzarr.open(url, "r+")
     Index(store).append([row for column in plan.columns.tolist() for row in work(column)])
+    publish(store, Manifest(True, plan.columns))
     return store
 
 

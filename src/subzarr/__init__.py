@@ -8,6 +8,7 @@ from subzarr.errors import (
     DamagedError,
     FormatError,
     InputError,
+    MissingError,
     RunError,
     SourceError,
     StorageError,
@@ -19,21 +20,21 @@ if TYPE_CHECKING:
     from subzarr.layout.creating import create, write
     from subzarr.layout.grid.igeo7 import IGeo7
     from subzarr.layout.hashing import content_hash
-    from subzarr.layout.index import layer_hash
     from subzarr.layout.layers import Layer
     from subzarr.layout.store import Store, open
     from subzarr.layout.subzones import Layout
+    from subzarr.layout.summaries import layer_hash
 
 __all__ = [
     "AccessError", "DamagedError", "FormatError", "IGeo7", "InputError", "Layer", "Layout",
-    "RunError", "SourceError", "StorageError", "Store", "SubzarrError", "TransientError",
-    "content_hash", "create", "layer_hash", "open", "write",
+    "MissingError", "RunError", "SourceError", "StorageError", "Store", "SubzarrError",
+    "TransientError", "content_hash", "create", "layer_hash", "open", "write",
 ]  # fmt: skip
 
 # Loaded on first use, so that `subzarr --help` does not wait for numba.
 _HOMES = {
     "IGeo7": "grid.igeo7", "Layer": "layers", "Layout": "subzones", "Store": "store",
-    "content_hash": "hashing", "create": "creating", "layer_hash": "index", "open": "store",
+    "content_hash": "hashing", "create": "creating", "layer_hash": "summaries", "open": "store",
     "write": "creating",
 }  # fmt: skip
 

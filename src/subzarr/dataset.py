@@ -39,8 +39,32 @@ class _Lazy:
         )
 
 
+def _as_stored(axis: CellAxis, runs: Runs) -> xarray.Variable:
+    return xarray.Variable("cells", _Lazy(axis.read, runs, axis.dtype).to_dask(), axis.attributes)
+
+
+def _decoded(axis: CellAxis, runs: Runs) -> xarray.Variable:
+    """With NaN for fill. xarray's own decoding would round large integers without a word."""
+    dtype, attributes = np.result_type(axis.dtype, np.float32), axis.attributes
+    fill = {key: attributes.pop(key) for key in ("_FillValue",) if key in attributes}
+
+    def read(part: Runs) -> NDArray:
+        way_out = "use to_xarray(mask_and_scale=False)"
+        return axis.layer.as_exact_floats(axis.read(part), axis.name, way_out).astype(
+            dtype, copy=False
+        )
+
+    masked = xarray.Variable("cells", _Lazy(read, runs, dtype).to_dask(), attributes)
+    scaled = xarray.decode_cf(
+        xarray.Dataset({"v": masked}), decode_times=False, decode_timedelta=False
+    )["v"].variable
+    if fill:  # so that it is saved in its own type again
+        scaled.encoding |= fill | {"dtype": axis.dtype}
+    return scaled
+
+
 def to_xarray(
-    store: Store, bbox: Box | None, region: Region | None, level: int | None
+    store: Store, bbox: Box | None, region: Region | None, level: int | None, mask_and_scale: bool
 ) -> xarray.Dataset:
     axes = {name: CellAxis(store, name, level) for name in store.layers}
     level = next(iter(axes.values())).level
@@ -51,10 +75,8 @@ def to_xarray(
     else:  # xdggs needs the ids in memory, so these go without its index
         ids = _Lazy(partial(cell_ids, level=level), runs, np.uint64).to_dask()
         coordinates = xarray.Coordinates({"cell_ids": ("cells", ids)}, indexes={})
-    variables = {
-        name: ("cells", _Lazy(axis.read, runs, axis.dtype).to_dask(), axis.attributes)
-        for name, axis in axes.items()
-    }
+    variable = _decoded if mask_and_scale else _as_stored
+    variables = {name: variable(axis, runs) for name, axis in axes.items()}
     dataset = xarray.Dataset(variables, coordinates)
     dataset["cell_ids"].attrs.update(info.to_dict())
     return dataset

@@ -40,6 +40,10 @@ class AccessError(InputError):
     """Storage that is not there or will not let us in: wrong keys, a missing bucket."""
 
 
+class DeniedError(AccessError):
+    """A 403. Storage that allows no listing also gives this for an object that is not there."""
+
+
 class StorageError(SubzarrError):
     """Storage that failed in a way that waiting does not mend, such as a full disk."""
 
@@ -50,6 +54,22 @@ class TransientError(StorageError):
 
 class DamagedError(SubzarrError):
     """A stored object that does not decode."""
+
+
+class MissingError(SubzarrError):
+    """Columns that a store's recipe plans, but that are unwritten, lost or deleted."""
+
+    def __init__(self, url: str, ancestors: Sequence[str], reason: str = "") -> None:
+        super().__init__(url, ancestors, reason)
+        self.url, self.ancestors, self.reason = url, list(ancestors), reason
+
+    def __str__(self) -> str:
+        columns = f"column{'s' * (len(self.ancestors) > 1)} {some(self.ancestors, 12)}"
+        reason = f" ({self.reason})" if self.reason else ""
+        return (
+            f"{self.url} lacks the planned {columns}{reason}. `subzarr backfill` writes what is "
+            "missing; --allow-missing, or allow_missing=True, reads it as fill"
+        )
 
 
 class SourceError(SubzarrError):

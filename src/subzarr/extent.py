@@ -23,7 +23,7 @@ def extent(store: Store, bbox: regions.Box | None, region: regions.Region | None
         return regions.parse_box(bbox)
     if region is not None:
         return _around(shapely.bounds(shapely.get_parts(regions.parse_region(region))))
-    layout, columns = store.layout, store.stored_columns()
+    layout, columns = store.layout, store.readable_columns()
     if len(columns) <= _FEW_COLUMNS and len(columns):
         level = min(layout.level, layout.ancestor_level + 6)
         found = []

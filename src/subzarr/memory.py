@@ -2,12 +2,9 @@
 
 import ctypes
 import platform
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
-import psutil
-
+from subzarr import limits
 from subzarr.errors import InputError
 
 _M_ARENA_MAX = -8
@@ -15,11 +12,8 @@ _M_ARENA_MAX = -8
 
 @cache
 def budget() -> int:
-    """Half the memory of the machine, or of its container."""
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total // 2
+    """Half the memory that this process may use."""
+    return limits.memory_size() // 2
 
 
 def check(size: int, what: str, way_out: str = "select less, or a coarser level") -> None:

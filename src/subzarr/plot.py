@@ -22,6 +22,7 @@ from subzarr.layout.grid import z7
 from subzarr.layout.runs import Integers
 from subzarr.layout.store import Store
 from subzarr.layout.view import CellAxis
+from subzarr.outputs import check_output
 
 _METRES_PER_DEGREE = 111_195
 _DPI = 130
@@ -93,6 +94,7 @@ def plot(
     title: str | None = None,
 ) -> int:
     """Draw a layer, by default the first, and give the level that was drawn."""
+    check_output(store, out)
     view, grid = _Map(extent(store, bbox), size), store.layout.grid
     level = level_for(store, 3 * view.pixel_metres) if level is None else level
     axis = CellAxis(store, layer or next(iter(store.layers)), level)
@@ -132,6 +134,7 @@ def plot_states(
     size: int = 1200,
 ) -> None:
     """Draw each state's columns, the later states over the earlier."""
+    check_output(store, out)
     layout, every = store.layout, np.concatenate(list(states.values()))
     view = _Map(regions.parse_box(bbox) if bbox else around_columns(layout, every), size)
     ranks = layout.grid.rank_at(view.lon, view.lat, layout.ancestor_level)

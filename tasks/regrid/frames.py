@@ -142,3 +142,13 @@ def plane_bounds(transform: Transform, shape: tuple[int, int]) -> NDArray[np.flo
     """(least x, least y, greatest x, greatest y) of a raster."""
     x, y = apply(transform, np.array([0, 0, 1, 1]) * shape[1], np.array([0, 1, 0, 1]) * shape[0])
     return np.array([x.min(), y.min(), x.max(), y.max()])
+
+
+def pixel_coordinates(
+    crs: str, transform: Transform, shape: tuple[int, int], lon: Floats, lat: Floats
+) -> tuple[Floats, Floats]:
+    """The fractional column and row of each point, in the turn of longitude nearest the raster."""
+    x, y = transformer(crs).transform(lon, lat)
+    if turn := full_turn(crs):
+        x = x - np.round((x - plane_bounds(transform, shape)[::2].mean()) / turn) * turn
+    return apply(invert(transform), x, y)

@@ -32,11 +32,11 @@ class Areas:
         self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
         rings = outlines.trace(rest, subtree, frame, None if conserve else invert(transform))
         self._rings = list(rings)
-        self._sizes = self._measure() if conserve else NO_SIZES
+        self.sizes = self._measure() if conserve else NO_SIZES
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:
         """Batches of weights; each is overwritten by the next."""
-        out, to_pixels, patch = Overlaps.buffer(self._sizes), invert(transform), 0
+        out, to_pixels, patch = Overlaps.buffer(self.sizes), invert(transform), 0
         while patch < len(self._patches.sizes):
             patch, count = quadrants.weigh(self._patches, patch, to_pixels, shape, out)
             if count:
@@ -45,11 +45,7 @@ class Areas:
             to_levels, edges = self.frame.rows(transform, shape[0])
             bounds = plane_bounds(transform, shape)
         for rings in self._rings:
-            at = (0, 0)
-            while at[0] < len(rings.cells):
-                at, count = scanlines.weigh(rings, at, to_levels, edges, shape[1], bounds, out)
-                if count:
-                    yield out.first(count)
+            yield from scanlines.batches(rings, to_levels, edges, shape[1], bounds, out)
 
     def _measure(self) -> Floats:
         sizes, y = np.zeros((2, self._count))

@@ -1,11 +1,12 @@
 """Rasters that share ground: the later valid pixel wins, and the ground counts once.
 
-Rasters on one pixel grid form a *sheet*. Within a sheet, hidden pixels are masked, which is exact.
-Between sheets, an earlier raster gets only the share of a cell that later ones have left.
+Rasters on one pixel grid form a *sheet*. Within a sheet, hidden pixels are masked. A later raster
+that overlaps on another sheet is an *occluder*. A cell that occluders cover only in part is
+*contested*, and `remainders` weighs what they leave of it.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,11 +16,14 @@ from numpy.typing import NDArray
 
 from subzarr.jit import kernel
 from subzarr.layout.grid.placement import Floats
-from subzarr.tasks.regrid.frames import Frame, Transform, invert, plane_bounds
-from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pixel_at
+from subzarr.tasks.regrid.frames import Frame, Transform, full_turn, invert, plane_bounds
+from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pairs, pixel_at
 
 _MIXED = -1
 _FULL = 1 - 2e-5  # weights add up to 1 only to within their rounding
+_NO_GAP = 1 - 2e-6  # a smaller gap in an occluder is as little as a weight that counts as none
+_OUTLINE_ERROR = 5e-4  # how far whole cells' outlines, and those of their remainders, may disagree
+_SLIVER = 1e-6  # of a pixel: rasters that overlap by less only meet
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,7 @@ class Raster:
 
     @cached_property
     def sheet(self) -> "Sheet":
-        a, b, _, d, e, _ = (float(f"{term:.10g}") for term in self.transform)
-        column, row = (round(term * 1e4) % 10**4 / 1e4 for term in invert(self.transform)[2::3])
-        return Sheet(self.crs, (a, b, -a * column - b * row, d, e, -d * column - e * row))
+        return sheet_of(self.crs, self.transform)
 
 
 class Sheet(NamedTuple):
@@ -44,6 +46,41 @@ class Sheet(NamedTuple):
 
     crs: str
     transform: Transform
+
+
+def sheet_of(crs: str, transform: Transform) -> Sheet:
+    a, b, _, d, e, _ = (float(f"{term:.10g}") for term in transform)
+    column, row = (round(term * 1e4) % 10**4 / 1e4 for term in invert(transform)[2::3])
+    return Sheet(crs, (a, b, -a * column - b * row, d, e, -d * column - e * row))
+
+
+def occluders(rasters: Sequence[Raster]) -> list[list[int]]:
+    """For each of `rasters`, which come latest first, the places of those that may occlude it."""
+    numbers: dict[object, int] = {}
+    sheets, planes = (
+        np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        for keys in ([r.sheet for r in rasters], [r.crs for r in rasters])
+    )
+    bounds = np.array([plane_bounds(raster.transform, raster.shape) for raster in rasters])
+    boxes, found = np.array([raster.box for raster in rasters]), []
+    for i, raster in enumerate(rasters):
+        others = np.flatnonzero(sheets[:i] != sheets[i])
+        sliver = _SLIVER * math.hypot(*raster.transform[:2])
+        meets = np.where(
+            planes[others] == planes[i],
+            _overlap(bounds[others], bounds[i], full_turn(raster.crs), sliver),
+            _overlap(boxes[others], boxes[i], 360, 0),
+        )
+        found.append(others[meets].tolist())
+    return found
+
+
+def _overlap(boxes: Floats, box: Floats, period: float, sliver: float) -> NDArray[np.bool_]:
+    if period:  # each box goes to the repeat whose middle is nearest
+        turns = np.round((boxes[:, 0] + boxes[:, 2] - box[0] - box[2]) / 2 / period)
+        boxes = boxes - np.outer(turns, (period, 0, period, 0))
+    shared = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
+    return shared.min(axis=1) > sliver
 
 
 def repeats(raster: Raster, frame: Frame, west: float, east: float) -> Iterator[Raster]:
@@ -75,20 +112,68 @@ def visible_pixels(raster: Raster, later: Sequence[Raster]) -> Pixels:
 
 
 class Claims:
-    """How much of each cell the later sheets have taken, for one band."""
+    """How much of each cell the later rasters have taken, for one band."""
 
     def __init__(self, count: int) -> None:
         self._taken, self._owners = np.zeros(count), np.zeros(count, np.int32)
+        self._contested = np.zeros(count, bool)
+        self._touched: dict[int, list[NDArray[np.int32]]] = {}  # by raster, its cells with a gap
+        self._raster: int | None = None
+        self._open: list[NDArray[np.int32]] = []  # the cells marked as contested for that raster
+        self._held: list[NDArray[np.int32]] = []  # those of them that it reaches
+        self._ever_contested: list[NDArray[np.int32]] = []
 
-    def remainder(self, overlaps: Overlaps, pixels: Pixels, sheet: int) -> Overlaps:
-        """`overlaps`, cut down to what is left. Sheets are numbered from 1."""
+    def begin(self, raster: int, occluders: Iterable[int]) -> None:
+        """Turn to the next raster, latest first. Without this, no cell is contested."""
+        self._raster, self._touched[raster], self._held = raster, [], []
+        touched = (cells for k in occluders for cells in self._touched.get(k, ()))
+        self._open = [cells[self._taken[cells] < _NO_GAP] for cells in touched]
+        for cells in self._open:
+            self._contested[cells] = True
+
+    def uncontested(self, overlaps: Overlaps, pixels: Pixels, sheet: int) -> Overlaps:
+        """`overlaps`, without the cells that are full or contested. Sheets are numbered from 1."""
         overlaps = overlaps._replace(weights=overlaps.weights.copy())
-        _claim(overlaps, pixels, sheet, self._taken, self._owners)
+        reached = _claim(overlaps, pixels, sheet, self._taken, self._owners, self._contested)
+        self._held.append(reached[self._contested[reached]])
+        if self._raster is not None:
+            self._touched[self._raster].append(reached[self._taken[reached] < _NO_GAP])
         return overlaps
+
+    def contested(self) -> NDArray[np.int32]:
+        """The cells that `uncontested` has held back. It ends the raster's turn."""
+        for cells in self._open:
+            self._contested[cells] = False
+        self._ever_contested.append(np.unique(np.concatenate([np.empty(0, np.int32), *self._held])))
+        return self._ever_contested[-1]
+
+    def complete(self) -> NDArray[np.int32]:
+        """The cells that were contested, and of which all the rasters together leave nothing."""
+        cells = np.unique(np.concatenate([np.empty(0, np.int32), *self._ever_contested]))
+        return cells[self._taken[cells] > 1 - _OUTLINE_ERROR]
+
+    def touched(self, raster: int, cells: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Whether a raster has valid pixels in each of some contested cells."""
+        own = self._touched.get(raster, ())
+        return np.isin(cells, np.concatenate([cells[:0], *own]), kind="table")
+
+    def take(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        """Count the weights of contested cells, which are already cut down to what is left."""
+        cells, weights, _ = pairs(overlaps, pixels)
+        np.add.at(self._taken, cells, weights.astype(np.float64))
 
 
 @kernel
-def _claim(overlaps: Overlaps, pixels: Pixels, sheet: int, taken: Floats, owners: NDArray) -> None:
+def _claim(
+    overlaps: Overlaps,
+    pixels: Pixels,
+    sheet: int,
+    taken: Floats,
+    owners: NDArray[np.int32],
+    contested: NDArray[np.bool_],
+) -> NDArray[np.int32]:
+    """Cut the weights down in place; gives the cell of each lane that has a valid pixel."""
+    reached, count = np.empty_like(overlaps.cells), 0
     for first, lanes, width, height, start in overlaps.strips:
         for i in range(lanes):
             cell, wanted = overlaps.cells[first + i], 0.0
@@ -99,12 +184,15 @@ def _claim(overlaps: Overlaps, pixels: Pixels, sheet: int, taken: Floats, owners
                         wanted += overlaps.weights[start + (y * width + x) * lanes + i]
             if not wanted:
                 continue
+            reached[count], count = cell, count + 1
             owners[cell] = sheet if owners[cell] in (0, sheet) else _MIXED
-            if owners[cell] == _MIXED and (
-                taken[cell] >= _FULL or taken[cell] + wanted > 2 - _FULL
-            ):
-                share = (1 - taken[cell]) / wanted if taken[cell] < _FULL else 0.0
+            share = 1.0
+            if contested[cell] or (owners[cell] == _MIXED and taken[cell] >= _FULL):
+                share = 0.0
+            elif owners[cell] == _MIXED and taken[cell] + wanted > 2 - _FULL:
+                share = (1 - taken[cell]) / wanted  # blends reach past a raster's edge
+            if share != 1:
                 for k in range(width * height):
                     overlaps.weights[start + k * lanes + i] *= share
-                wanted *= share
-            taken[cell] += wanted
+            taken[cell] += wanted * share
+    return reached[:count]

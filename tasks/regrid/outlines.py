@@ -55,7 +55,7 @@ def trace(
         yield from (_rings(frame, *group, area) for group in polygons if len(group[0]))
 
 
-def _unit(vectors: Floats) -> Floats:
+def unit(vectors: Floats) -> Floats:
     return vectors / _length(vectors)[..., None]
 
 
@@ -63,7 +63,7 @@ def _length(vectors: Floats) -> Floats:
     return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2 + vectors[..., 2] ** 2)
 
 
-def _solid_angle(a: Floats, b: Floats, c: Floats) -> Floats:
+def solid_angle(a: Floats, b: Floats, c: Floats) -> Floats:
     volume = (a * np.cross(b - a, c - a)).sum(-1)
     return 2 * np.arctan2(volume, 1 + (a * b + b * c + c * a).sum(-1))
 
@@ -73,12 +73,12 @@ def _split_until_even(
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
     """Polygons small enough that area in the plane is in proportion to area on the ground."""
     for splits_left in range(_QUARTERINGS + 1, -1, -1):
-        centre, following = _unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, 1)
+        centre, following = unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, 1)
         x, y = frame.place(np.concatenate([centre, corners], 1))
         seen, pixels = np.isfinite(x), np.floor(apply(to_pixels, x, y))
         in_one_pixel = (pixels == pixels[..., :1]).all(axis=(0, 2))
         x, y = x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1]
-        ground = _solid_angle(centre, corners, following)
+        ground = solid_angle(centre, corners, following)
         with np.errstate(invalid="ignore", divide="ignore"):
             scale = (x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)) / ground  # NaN at a repeat
             scale = np.where((corners == following).all(-1), scale[:, :1], scale)
@@ -90,12 +90,12 @@ def _split_until_even(
         if not split.any():
             return
         if corners.shape[1] == 3:
-            middles = _unit(corners + following)
+            middles = unit(corners + following)
             outer = np.stack([corners, middles, np.roll(middles, 1, 1)], 2)
             parts = np.concatenate([outer, middles[:, None]], 1)[split]
         else:
             parts = np.stack(np.broadcast_arrays(centre, corners, following), 2)[split]
-        areas = _solid_angle(parts[:, :, 0], parts[:, :, 1], parts[:, :, 2])
+        areas = solid_angle(parts[:, :, 0], parts[:, :, 1], parts[:, :, 2])
         real = (parts[:, :, 1] != parts[:, :, 2]).any(-1)
         shares = (shares[split, None] * areas / areas.sum(1, keepdims=True))[real]
         cells, corners = np.repeat(cells[split], real.sum(1)), parts[real]
@@ -130,7 +130,7 @@ def _straighten(
     b = a.pick(np.roll(np.arange(count * sides).reshape(count, sides), -1, 1).ravel())
     all_keys, all_points = [keys], [np.stack(a[1:])]
     while len(keys) and step > 1:
-        middle = _Vertices.at(frame, _unit(a.vectors + b.vectors), poles[keys // per_polygon])
+        middle = _Vertices.at(frame, unit(a.vectors + b.vectors), poles[keys // per_polygon])
         bent = _is_bent(frame, a, middle, b, cell_area, step / (1 << _HALVINGS))
         step //= 2
         all_keys.append(keys + step)

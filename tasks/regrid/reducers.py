@@ -17,6 +17,10 @@ class Reducer:
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
         raise NotImplementedError
 
+    def complete(self, cells: Integers) -> None:
+        """Count as wholly covered some cells whose weights fall short only by their error."""
+        self.coverage[cells] = 1
+
     def values(self, least_coverage: float) -> NDArray[np.floating]:
         """NaN where valid pixels cover too little."""
         return np.where(self.coverage >= least_coverage, self._state, np.nan)
@@ -27,6 +31,10 @@ class Mean(Reducer):
 
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
         _add_products(overlaps, pixels, self.coverage, self._state)
+
+    def complete(self, cells: Integers) -> None:
+        self._state[cells] /= self.coverage[cells]
+        super().complete(cells)
 
     def values(self, least_coverage: float) -> NDArray[np.floating]:
         return _divide(self._state, self.coverage, least_coverage)
@@ -67,8 +75,9 @@ class Mode(Reducer):
     def values(self, least_coverage: float) -> NDArray[np.floating]:
         cells, areas, classes = map(np.concatenate, zip(*self._tallies, strict=True))
         order = cells.argsort(kind="stable")
-        self.coverage[:] = 0
+        complete, self.coverage[:] = self.coverage == 1, 0
         _elect(*_tally(cells[order], areas[order], classes[order]), self.coverage, self._state)
+        self.coverage[complete] = 1
         return super().values(least_coverage)
 
 

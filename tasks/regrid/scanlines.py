@@ -6,6 +6,7 @@ Each row is a lane.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,10 +18,31 @@ from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Overlaps, add_strip
 
 _ROWS = 32  # in a strip
 _NOISE = 1e-12  # of a cell's area
+_PIXEL_NOISE = 1e-6  # of a pixel's, where that is less
+
+
+def batches(
+    rings: Rings,
+    to_levels: Transform,
+    edges: Floats,
+    width: int,
+    bounds: Floats,
+    out: Overlaps,
+    noise: float = _NOISE,
+) -> Iterator[Overlaps]:
+    """The rings' weights on one raster; each batch is overwritten by the next.
+
+    `to_levels` and `edges` are from `Frame.rows`; `bounds` are the raster's, in the plane.
+    """
+    at = (0, 0)
+    while at[0] < len(rings.cells):
+        at, count = _weigh(rings, at, to_levels, edges, width, bounds, out, noise)
+        if count:
+            yield out.first(count)
 
 
 @kernel
-def weigh(
+def _weigh(
     rings: Rings,
     resume: tuple[int, int],
     to_levels: Transform,
@@ -28,11 +50,9 @@ def weigh(
     width: int,
     bounds: Floats,
     out: Overlaps,
+    noise: float,
 ) -> tuple[tuple[int, int], int]:
-    """Fill `out` from the (ring, row) `resume` on; gives where to go on and the number of strips.
-
-    `to_levels` and `edges` are from `Frame.rows`; `bounds` are the raster's, in the plane.
-    """
+    """Fill `out` from the (ring, row) `resume` on; gives where to go on and the strips' count."""
     a, b, c, d, e, f = to_levels
     changes, count = np.empty((MAX_WIDTH + 1) * _ROWS), 0
     x, y = np.empty(64), np.empty(64)
@@ -73,10 +93,12 @@ def weigh(
             for i in range(lanes):
                 out.cells[first + i] = rings.cells[ring]
                 out.columns[first + i], out.rows[first + i] = left, row + i
+            pixel = abs(scale) * (levels[row + lanes] - levels[row]) / lanes
+            least = min(noise, _PIXEL_NOISE * pixel)
             for i in range(columns * lanes):
                 changes[i + lanes] += changes[i]
                 weight = changes[i] * scale
-                out.weights[start + i] = weight if weight > _NOISE else 0.0
+                out.weights[start + i] = weight if weight > least else 0.0
     return (len(rings.cells), 0), count
 
 

@@ -1,10 +1,15 @@
 """What the catalog knows of a source raster. These are stored as JSON, in snapshots."""
 
+import ast
 from typing import Any, NamedTuple
 
 from subzarr.tasks.regrid.frames import Transform
 
 LONLAT = "EPSG:4326"
+# Raised when more is learnt from opening a file, so that recorded files are opened once again.
+HEADER_EDITION = 2
+
+Stamped = tuple[str, int, str]  # a file's URL, size and version
 
 
 class Band(NamedTuple):
@@ -25,6 +30,9 @@ class Header(NamedTuple):
     bands: tuple[Band, ...]  # without alpha
     box: tuple[float, float, float, float]
     extra_rows: int = 0  # copies of the last row, below `shape`
+    alpha: tuple[Band, ...] = ()
+    classes: tuple[int, ...] = ()  # the numbers of the bands that hold class codes
+    shared_nodata: str = ""  # GDAL's NODATA_VALUES, which marks a gap by all the bands together
 
 
 class Location(NamedTuple):
@@ -34,7 +42,7 @@ class Location(NamedTuple):
     form: str = "{}"  # GDAL's name for it, where {} stands for the file
     size: int = 0
     version: str = ""  # changes when its pixels may have
-    sidecars: tuple[tuple[str, int, str], ...] = ()  # URL, size and version of each
+    sidecars: tuple[Stamped, ...] = ()
     public: bool = False  # read from AWS unsigned, whatever the environment says
 
     @property
@@ -45,22 +53,48 @@ class Location(NamedTuple):
 class SourceFile(NamedTuple):
     location: Location
     header: Header
-    members: tuple[tuple[str, str], ...] = ()  # URL and version of each file that a VRT reads
+    members: tuple[Stamped, ...] = ()  # the other files that GDAL reads for it
+    edition: int = 1
+    touched: int = 0  # when its local files last changed, by the clock that cannot be set
+    digest: str = ""  # of their bytes, kept once that clock has moved and their versions have not
+    problem: str = ""  # why it could not be opened; its header is then only a guess
+
+    @property
+    def parts(self) -> list[Stamped]:
+        """Every file that holds pixels, or says how to decode them."""
+        where = self.location
+        return [(where.url, where.size, where.version), *self._masks, *self.members]
+
+    @property
+    def _masks(self) -> list[Stamped]:
+        return [
+            sidecar for sidecar in self.location.sidecars if sidecar[0].lower().endswith(".msk")
+        ]
 
     @property
     def content(self) -> str:
-        """All that its pixels depend on. Sidecars count only through what they say."""
-        where = self.location
-        masks = [sidecar for sidecar in where.sidecars if sidecar[0].lower().endswith(".msk")]
-        geometry = self.header.crs, self.header.transform, self.header.bands
-        return repr((where.name, where.size, where.version, masks, self.members, geometry))
+        """All that its pixels depend on. Other sidecars count only through what they say.
+
+        Stores keep hashes of this text, so a change to it makes their columns stale.
+        """
+        where, header = self.location, self.header
+        members = tuple((url, str((size, version))) for url, size, version in self.members)
+        geometry = header.crs, header.transform, header.bands
+        text = repr((where.name, where.size, where.version, self._masks, members, geometry))
+        return text + header.shared_nodata + self.digest + self.problem
 
 
 def from_json(content: Any) -> list[SourceFile]:
     def frozen(item: Any) -> Any:
         return tuple(map(frozen, item)) if isinstance(item, list) else item
 
-    def header(crs: str, transform: Any, shape: Any, block: Any, bands: Any, *rest: Any) -> Header:
-        return Header(crs, transform, shape, block, tuple(Band(*band) for band in bands), *rest)
+    def file(location: Any, fields: Any, members: Any, *rest: Any) -> SourceFile:
+        header = Header(*fields)
+        bands, alpha = (tuple(Band(*b) for b in some) for some in (header.bands, header.alpha))
+        if not rest:  # the first edition kept each member's size and version as one text
+            members = tuple((url, *ast.literal_eval(stamp)) for url, stamp in members)
+        return SourceFile(
+            Location(*location), header._replace(bands=bands, alpha=alpha), members, *rest
+        )
 
-    return [SourceFile(Location(*a), header(*b), members) for a, b, members in frozen(content)]
+    return [file(*fields) for fields in frozen(content)]

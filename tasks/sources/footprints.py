@@ -1,14 +1,19 @@
-"""A box of longitude and latitude around a raster in any CRS."""
+"""Where a raster in any CRS lies in longitude and latitude, and which rasters overlap."""
+
+from collections.abc import Iterator
 
 import numpy as np
+import shapely
 
 from subzarr.layout.grid.placement import Floats
-from subzarr.tasks.regrid.frames import Transform, apply, full_turn, invert, transformer
+from subzarr.layout.runs import Integers
+from subzarr.tasks.regrid.frames import Transform, apply, full_turn, pixel_coordinates, transformer
 from subzarr.tasks.sources.files import LONLAT
 
 Box = tuple[float, float, float, float]
 
 NOWHERE: Box = (0.0, 100.0, 0.0, 100.0)
+_BOXES_AT_ONCE = 64
 
 
 def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
@@ -29,7 +34,7 @@ def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
         lon_margin, lat_margin = max(bulge[:2]) / 2, max(bulge[2:]) / 2
     else:  # part of the raster is off the Earth, so look for the Earth in the raster
         mesh = np.meshgrid(np.arange(-180, 180, 0.5), np.arange(-90, 90.1, 0.5))
-        inside = _holds(crs, transform, shape, *mesh)
+        inside = holds(crs, transform, shape, *mesh)
         lon, lat = np.append(lon[seen], mesh[0][inside]), np.append(lat[seen], mesh[1][inside])
         if not len(lon):
             return NOWHERE
@@ -37,7 +42,7 @@ def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
         lon_margin = lat_margin / max(np.cos(np.radians(np.abs(lat).max())), 0.01)
     west, width = _arc(lon)
     south, north = lat.min() - lat_margin, lat.max() + lat_margin
-    poles = _holds(crs, transform, shape, np.zeros(2), np.array([-90.0, 90.0]))
+    poles = holds(crs, transform, shape, np.zeros(2), np.array([-90.0, 90.0]))
     if poles.any() or width + 2 * lon_margin > 340:
         return (
             -180.0,
@@ -49,17 +54,23 @@ def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
 
 
 def _sample(crs: str, transform: Transform, shape: tuple[int, int], count: int) -> Floats:
-    x, y = apply(transform, *np.meshgrid(*(np.linspace(0, size, count) for size in shape[::-1])))
+    return lonlats(crs, transform, *np.meshgrid(*(np.linspace(0, n, count) for n in shape[::-1])))
+
+
+def lonlats(crs: str, transform: Transform, columns: Floats, rows: Floats) -> Floats:
+    """The longitudes and latitudes of points in a raster; not finite where off the Earth."""
+    x, y = apply(transform, columns, rows)
     if turn := full_turn(crs):
         y = np.clip(y, -turn / 4, turn / 4)
     return np.array(transformer(crs).transform(x, y, direction="INVERSE"))
 
 
-def _holds(
+def holds(
     crs: str, transform: Transform, shape: tuple[int, int], lon: Floats, lat: Floats
 ) -> np.ndarray:
+    """Whether each point is within a raster."""
     with np.errstate(invalid="ignore"):
-        column, row = apply(invert(transform), *transformer(crs).transform(lon, lat))
+        column, row = pixel_coordinates(crs, transform, shape, lon, lat)
     return (column >= 0) & (column <= shape[1]) & (row >= 0) & (row <= shape[0])
 
 
@@ -68,3 +79,23 @@ def _arc(longitudes: Floats) -> tuple[float, float]:
     ordered = np.sort((longitudes.ravel() + 180) % 360 - 180)
     gaps = np.diff(ordered, prepend=ordered[-1] - 360)
     return ordered[gaps.argmax()], 360 - gaps.max()
+
+
+def later_overlaps(boxes: Floats) -> Iterator[tuple[int, Integers, Floats]]:
+    """Each box that later ones overlap: its place, theirs, and the share of it that each covers."""
+    boxes = boxes - np.outer(np.floor((boxes[:, 0] + 180) / 360), (360, 0, 360, 0))
+    turned = np.concatenate([boxes + np.array([turn, 0, turn, 0]) for turn in (-360, 0, 360)])
+    shapes = shapely.box(*turned.T)
+    tree = shapely.STRtree(shapes)
+    for start in range(0, len(boxes), _BOXES_AT_ONCE):  # a pile of daily files has very many pairs
+        own, others = tree.query(
+            shapes[len(boxes) : 2 * len(boxes)][start : start + _BOXES_AT_ONCE]
+        )
+        a, b = boxes[own := own + start], turned[others]
+        shared = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
+        shares = (shared / np.maximum(a[:, 2:] - a[:, :2], 1e-300)).prod(axis=1)
+        kept = ((others := others % len(boxes)) > own) & (shared > 1e-9).all(axis=1)
+        for number in np.unique(own[kept]).tolist():
+            pairs = np.flatnonzero(kept & (own == number))
+            pairs = pairs[others[pairs].argsort()]
+            yield number, others[pairs], shares[pairs]

@@ -1,6 +1,5 @@
 """Opening a raster once to learn where it lies and what its bands are, or why it cannot be used."""
 
-from collections.abc import Iterable
 from functools import cache
 
 import pyproj
@@ -11,15 +10,18 @@ from rasterio.enums import ColorInterp
 from subzarr.errors import InputError, some
 from subzarr.layout.grid.placement import Floats
 from subzarr.tasks.regrid.frames import Transform, full_turn, plane_bounds, transformer
-from subzarr.tasks.sources import access
-from subzarr.tasks.sources.files import LONLAT, Band, Header, Location, SourceFile
+from subzarr.tasks.sources.classes import class_bands
+from subzarr.tasks.sources.files import HEADER_EDITION, LONLAT, Band, Header, Location, SourceFile
 from subzarr.tasks.sources.footprints import footprint
+from subzarr.tasks.sources.listing import Lister
+from subzarr.tasks.sources.members import files_to_explore, members_of, stamp_members
+from subzarr.tasks.sources.opening import open_raster
 
 _EARTH_RADII = (6.3e6, 6.4e6)
 
 
-def read_header(location: Location, source_crs: str | None) -> SourceFile:
-    with access.open_raster(location) as raster:
+def read_header(location: Location, source_crs: str | None, lister: Lister) -> SourceFile:
+    with open_raster(files := files_to_explore(location)) as raster:
         name = location.name
         if not raster.count:
             inside = [
@@ -41,20 +43,24 @@ def read_header(location: Location, source_crs: str | None) -> SourceFile:
             raise InputError(f"{name}: {error}") from None
         transform: Transform = tuple(raster.transform)[:6]
         _check_degrees(name, crs, plane_bounds(transform, raster.shape))
-        box = footprint(crs, transform, raster.shape)
-        header = Header(crs, transform, raster.shape, raster.block_shapes[0], _bands(raster), box)
-        members = raster.files[1:] if raster.driver == "VRT" else []
-    return SourceFile(location, header, stamp_members(_member_url(location, m) for m in members))
-
-
-def _member_url(vrt: Location, member: str) -> str:
-    if member.startswith("/vsiriopener"):
-        return f"{vrt.url.partition('://')[0]}://{member.split('/', 2)[2]}"
-    return member
-
-
-def stamp_members(urls: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    return tuple((url, str(access.stamp(url))) for url in urls)
+        bands = _bands(raster)
+        alpha = tuple(b for b in bands if raster.colorinterp[b.number - 1] == ColorInterp.alpha)
+        header = Header(
+            crs,
+            transform,
+            raster.shape,
+            raster.block_shapes[0],
+            tuple(band for band in bands if band not in alpha),
+            footprint(crs, transform, raster.shape),
+            alpha=alpha,
+            classes=class_bands(location, raster),
+            shared_nodata=raster.get_tag_item("NODATA_VALUES") or "",
+        )
+        used = members_of(files, raster, lister)
+    # The header has all that these say, so statistics that a viewer adds make nothing stale.
+    summarised = {url for url, _, _ in location.sidecars if not url.lower().endswith(".hdr")}
+    members = stamp_members((url for url in used if url not in summarised), lister)
+    return SourceFile(location, header, members, HEADER_EDITION)
 
 
 def _check_degrees(name: str, crs: str, bounds: Floats) -> None:
@@ -79,8 +85,7 @@ def _bands(raster: rasterio.DatasetReader) -> tuple[Band, ...]:
         names,
         raster.units,
     )
-    bands = [Band(*band) for band in zip(*fields, strict=True)]
-    return tuple(b for b in bands if raster.colorinterp[b.number - 1] != ColorInterp.alpha)
+    return tuple(Band(*band) for band in zip(*fields, strict=True))
 
 
 @cache

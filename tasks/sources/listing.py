@@ -7,171 +7,159 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
 
 from subzarr.errors import AccessError, InputError
-from subzarr.layout.targets import absolute, is_local
-from subzarr.tasks.sources import access
+from subzarr.layout.retries import attempt
+from subzarr.layout.targets import is_local, is_web
+from subzarr.tasks.sources import access, names
 from subzarr.tasks.sources.access import Stamp
-from subzarr.tasks.sources.files import Location
+from subzarr.tasks.sources.files import Location, Stamped
 
-_RASTERS = (
-    ".tif", ".tiff", ".hgt", ".vrt", ".nc", ".nc4", ".jp2", ".img", ".asc", ".dem", ".dt0", ".dt1",
-    ".dt2", ".bil", ".bsq", ".flt", ".grd", ".grib", ".grib2", ".grb", ".grb2", ".h5", ".zip",
-)  # fmt: skip
-_SIDECARS = (
-    ".xml",
-    ".tfw",
-    ".tifw",
-    ".wld",
-    ".pgw",
-    ".jgw",
-    ".j2w",
-    ".prj",
-    ".hdr",
-    ".msk",
-    ".aux",
-)
-_NOT_RASTERS = (*_SIDECARS, ".ovr", ".rrd", ".txt", ".md", ".json", ".pdf", ".kml", ".html", ".md5")
-_SKIPPED = re.compile(r"(^|/)(AUXFILES/|PREVIEW/|__MACOSX/|\.)", re.I)
-_FORMS = (  # a pattern with the groups prefix, file and part, and the form that it gives
-    (re.compile(r'([a-z]\w+(?::\w+)?):"(.+)":(.+)', re.I), '{0}:"{{}}":{2}'),
-    (re.compile(r"(netcdf|hdf5):(.+):(/{0,2}[^:/][^:]*)", re.I), '{0}:"{{}}":{2}'),
-    (re.compile(r"(gpkg):(.+):([^:]+)", re.I), "{0}:{{}}:{2}"),
-    (re.compile(r"(zip://|/vsizip/)(.+?\.zip)[!/]+(.+)", re.I), "/vsizip/{{}}/{2}"),
-)
+_PROBED = (".aux.xml", ".msk")  # where nothing can be listed: the sidecars that change values
 
-Files = dict[str, Stamp]  # by URL
-
-
-def _split(source: str) -> tuple[str, str]:
-    """The file in a source's name, and the form of GDAL's name for what is inside it."""
-    for pattern, form in _FORMS:
-        if match := pattern.fullmatch(source):
-            return match[2], form.format(match[1].upper(), *match.groups()[1:])
-    return re.sub(r"^(zip://|/vsizip/)", "", source), "{}"
-
-
-def normalise(source: str) -> str:
-    """A source's name as it is recorded: the same from any working directory."""
-    url, form = _split(source)
-    return form.replace("{}", url if url.startswith("/vsi") else absolute(url))
+Stamps = dict[str, Stamp]  # by URL
+Sidecars = dict[str, list[Stamped]]  # by the URL of their raster, with or without its extension
 
 
 class Lister:
-    """Lists each folder once, however many sources are in it."""
+    """Lists each local folder once, however many sources are in it."""
 
     def __init__(self) -> None:
-        self._local_folder = cache(self._sidecars_in_local_folder)
+        self._local_sidecars = cache(_sidecars_in_local_folder)
 
     def rasters(self, source: str) -> list[Location]:
         """The rasters that a source names, in the order of their names; none if it is not there."""
-        url, form = _split(source)
-        if url.startswith("/vsi"):
-            return [Location(url, form, version="unknown")]
-        named, around = _match(url) if _is_pattern(url) else _expand(url)
-        sidecars = _by_stem(around)
+        url, form = names.split(source)
         found = []
-        for file, (size, version) in sorted(named.items()):
-            beside = self._local_folder(posixpath.dirname(file)) if is_local(file) else sidecars
-            own = (*beside.get(file, ()), *beside.get(posixpath.splitext(file)[0], ()))
-            location = Location(file, form, size, version, tuple(sorted(own)))
-            is_archive = form == "{}" and file.lower().endswith(".zip")
-            found += _unzipped(location) if is_archive else [location]
+        for location in sorted(self._matches(url) if is_pattern(url) else self._contents(url)):
+            is_archive = form == "{}" and location.url.lower().endswith(".zip")
+            found += _unzipped(location) if is_archive else [location._replace(form=form)]
         return found
+
+    def locate(self, url: str) -> Location:
+        """One file and its sidecars. It has no size or version if it is not there."""
+        folder, name = posixpath.split(url)
+        if is_local(url):
+            return _location(url, access.stamp(url), self._local_sidecars(folder))
+        if not is_web(url):
+            with suppress(AccessError):  # a bucket may allow reading but not listing
+                around = access.find(folder, name[: name.rfind(".") + 1] or name)
+                return _location(url, around.get(url, access.ABSENT), _by_stem(around))
+        stamp = access.stamp(url)
+        may_have_sidecars = any(stamp) and "?" not in url and not url.endswith(names.SIDECARS)
+        probed = {url + end: access.probe(url + end) for end in _PROBED if may_have_sidecars}
+        return _location(url, stamp, _by_stem({k: v for k, v in probed.items() if v[0]}))
 
     @staticmethod
     def is_sidecar(source: str) -> bool:
         """Whether a source is a file that a shell's `*` would bring along with the rasters."""
-        return source.lower().endswith(_NOT_RASTERS) and Path(source).is_file()
+        return source.lower().endswith(names.NOT_RASTERS) and Path(source).is_file()
 
-    @staticmethod
-    def _sidecars_in_local_folder(folder: str) -> dict[str, list[tuple[str, int, str]]]:
-        files = (str(path) for path in Path(folder).iterdir())
-        return _by_stem(_stamps(file for file in files if file.lower().endswith(_SIDECARS)))
+    def _contents(self, url: str) -> list[Location]:
+        """The file at a URL, or the rasters under it."""
+        if is_local(url) and Path(url).is_dir():
+            files = (f"{folder}/{name}" for folder, inside in _walk(url) for name in inside)
+            return [self.locate(file) for file in files if names.is_raster(file[len(url) :])]
+        if url.lower().endswith(names.NOT_RASTERS):
+            return []
+        if is_local(url) or is_web(url) or names.is_raster(posixpath.basename(url)):
+            if (location := self.locate(url)).version:
+                return [location]
+            if is_local(url) or is_web(url):
+                return []
+        if under := access.find(url):
+            return _locations(under, (file for file in under if names.is_raster(file[len(url) :])))
+        return [self.locate(url)] if any(access.stamp(url)) else []
 
-
-def _is_pattern(url: str) -> bool:
-    if is_local(url):
-        return glob.has_magic(url) and not Path(url).exists()
-    return glob.has_magic(url) and not url.startswith("http")
-
-
-def _match(pattern: str) -> tuple[Files, Files]:
-    """The files that a pattern names, and others among which their sidecars are."""
-    around: Files = {}
-    if is_local(pattern):
-        named: Files = {}
-        for match in glob.glob(pattern, recursive=True):  # noqa: PTH207
-            if "**" not in pattern or not Path(match).is_dir():
-                named |= _expand(match)[0]
-    elif named := _remote(pattern, "glob"):
-        around = _remote(posixpath.splitext(pattern)[0] + ".*", "glob")
-    fixed = len(posixpath.dirname(re.split(r"[*?[]", pattern)[0]))
-    if not _SKIPPED.search(pattern[fixed:]):
-        named = {file: stamp for file, stamp in named.items() if not _SKIPPED.search(file[fixed:])}
-    return {f: stamp for f, stamp in named.items() if not f.lower().endswith(_NOT_RASTERS)}, around
-
-
-def _expand(url: str) -> tuple[Files, Files]:
-    """The file at a URL or the rasters under it, and others among which their sidecars are."""
-    if is_local(url) and Path(url).is_dir():
-        return _stamps(_walk(url)), {}
-    if url.lower().endswith(_NOT_RASTERS):
-        return {}, {}
-    if is_local(url) or url.startswith("http"):
-        return ({url: stamp} if any(stamp := access.stamp(url)) else {}), {}
-    if _is_raster(posixpath.basename(url)) and (stamp := access.stamp(url))[0]:
-        return {url: stamp}, _beside(url)
-    under = _remote(url, "find")
-    return {f: stamp for f, stamp in under.items() if f == url or _is_raster(f[len(url) :])}, under
+    def _matches(self, pattern: str) -> list[Location]:
+        folder, start = posixpath.split(re.split(r"[*?[]", pattern)[0])
+        rest = pattern[len(folder) :].lstrip("/")
+        if is_local(pattern):
+            paths = dict.fromkeys(_glob(folder, rest.split("/")))
+            if "**" in rest:  # which finds the files in every folder by itself
+                paths = dict.fromkeys(path for path in paths if not Path(path).is_dir())
+            found = [location for path in paths for location in self._contents(path)]
+        else:
+            under, matches = access.find(folder, start), re.compile(glob_translate(rest)).match
+            found = _locations(under, (file for file in under if matches(file[len(folder) + 1 :])))
+        return [
+            location
+            for location in found
+            if not location.url.lower().endswith(names.NOT_RASTERS)
+            and (
+                names.SKIPPED.search(rest) or not names.SKIPPED.search(location.url[len(folder) :])
+            )
+        ]
 
 
-def _is_raster(name: str) -> bool:
-    return name.lower().endswith(_RASTERS) and not _SKIPPED.search(name)
+def is_pattern(url: str) -> bool:
+    return glob.has_magic(url) and not (Path(url).exists() if is_local(url) else is_web(url))
 
 
-def _walk(folder: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise AccessError(f"cannot list {error.filename}: {error.strerror}")
-
-    for parent, _, names in os.walk(folder, onerror=refuse, followlinks=True):
-        paths = (f"{parent}/{name}" for name in names)
-        yield from (path for path in paths if _is_raster(path[len(folder) :]))
-
-
-def _stamps(paths: Iterable[str]) -> Files:
-    return {path: access.stamp(path) for path in paths}
-
-
-def _remote(url: str, method: str) -> Files:
-    try:
-        found = access.call(url, lambda fs, path: getattr(fs, method)(path, detail=True))
-    except FileNotFoundError:
-        return {}
-    protocol = url.partition("://")[0]
-    files = {path: info for path, info in found.items() if info["type"] == "file"}
-    return {
-        f"{protocol}://{path.lstrip('/')}": access.stamp_of(info) for path, info in files.items()
-    }
+def _glob(folder: str, parts: list[str]) -> Iterator[str]:
+    """Python's own passes over a folder that it cannot list, and follows links in circles."""
+    if not parts:
+        yield folder
+    elif parts[0] == "**":
+        for inner, _ in _walk(folder):
+            yield from _glob(inner, parts[1:] or ["*"])
+    elif Path(folder).is_dir():
+        matches = re.compile(glob_translate(re.sub(r"\*+", "*", parts[0]))).match
+        for entry in _entries(folder):
+            if matches(entry.name):
+                yield from _glob(entry.path, parts[1:])
 
 
-def _beside(url: str) -> Files:
-    try:
-        return _remote(glob.escape(posixpath.splitext(url)[0]) + ".*", "glob")
-    except AccessError:  # a bucket may allow reading but not listing
-        return {}
+def _walk(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder under `top`, with the names of its files. None comes twice, through a link."""
+    real = Path(top).resolve()
+    seen, folders, links = {*real.parents}, [top] if real.is_dir() else [], list[str]()
+    while folders or links:
+        folder = folders.pop() if folders else links.pop(0)
+        if (real := Path(folder).resolve()) in seen:
+            continue
+        seen.add(real)
+        files = []
+        for entry in _entries(folder):
+            if not os.path.isdir(entry):  # noqa: PTH112
+                files.append(entry.name)
+            elif not entry.name.startswith("."):
+                (links if entry.is_symlink() else folders).append(entry.path)
+        yield folder, files
 
 
-def _by_stem(files: Files) -> dict[str, list[tuple[str, int, str]]]:
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    return attempt(folder, lambda: sorted(os.scandir(folder), key=lambda entry: entry.name))
+
+
+def _sidecars_in_local_folder(folder: str) -> Sidecars:
+    paths = [entry.path for entry in _entries(folder)] if Path(folder).is_dir() else []
+    return _by_stem({p: access.stamp(p) for p in paths if p.lower().endswith(names.SIDECARS)})
+
+
+def _by_stem(files: Stamps) -> Sidecars:
     sidecars = defaultdict(list)
     for url, (size, version) in files.items():
-        if url.lower().endswith(_SIDECARS):
-            sidecars[re.sub(r"(\.aux)?\.\w+$", "", url, flags=re.I)].append((url, size, version))
+        if url.lower().endswith(names.SIDECARS):
+            stem = re.sub(r"(\.aux|\.vat)?\.\w+$", "", url, flags=re.I)
+            sidecars[stem].append((url, size, version))
     return sidecars
+
+
+def _location(url: str, stamp: Stamp, sidecars: Sidecars) -> Location:
+    own = {*sidecars.get(url, ()), *sidecars.get(posixpath.splitext(url)[0], ())}
+    return Location(url, "{}", *stamp, tuple(sorted(own)))
+
+
+def _locations(listed: Stamps, urls: Iterable[str]) -> list[Location]:
+    sidecars = _by_stem(listed)
+    return [_location(url, listed[url], sidecars) for url in urls]
 
 
 def _unzipped(archive: Location) -> list[Location]:
@@ -182,5 +170,5 @@ def _unzipped(archive: Location) -> list[Location]:
             except zipfile.BadZipFile:
                 raise InputError(f"{archive.url} is not a whole zip file") from None
 
-    names = sorted(filter(_is_raster, access.call(archive.url, members)))
-    return [archive._replace(form=f"/vsizip/{{}}/{name}") for name in names]
+    inside = sorted(filter(names.is_raster, access.call(archive.url, members)))
+    return [archive._replace(form=f"/vsizip/{{}}/{name}") for name in inside]

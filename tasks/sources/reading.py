@@ -8,8 +8,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import rasterio
-from numpy.typing import NDArray
-from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
 from subzarr.cache import ArrayCache
@@ -17,9 +15,11 @@ from subzarr.errors import SourceError
 from subzarr.tasks.cores import check_stop, waiting
 from subzarr.tasks.regrid.frames import Transform
 from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Pixels
-from subzarr.tasks.sources.access import open_raster
+from subzarr.tasks.sources import gaps
 from subzarr.tasks.sources.files import Header, SourceFile
 from subzarr.tasks.sources.footprints import Box, footprint
+from subzarr.tasks.sources.gaps import Nodata
+from subzarr.tasks.sources.opening import Files, open_raster
 
 CACHE_BYTES = 256 << 20
 _PIECE_VALUES = 2048 * 2048
@@ -54,8 +54,9 @@ class Reading(NamedTuple):
     """What to take from each file."""
 
     bands: tuple[int, ...]
-    nodata: float | None
+    nodata: Nodata
     dtype: str
+    run: str = ""  # decoded pixels serve only this run: a later one must see the files afresh
 
 
 def _full_shape(header: Header) -> tuple[int, int]:
@@ -85,7 +86,7 @@ def _whole_blocks(size: int, block: int) -> int:
 def read(piece: Piece, reading: Reading) -> Pixels:
     """Physical values (bands, rows, columns), NaN where not valid. The array is shared."""
     check_stop()
-    key = piece.file.content, *piece[1:], repr(reading)
+    key = piece.file.location.name, *piece[1:], repr(reading)
     if (pixels := _cache.get(key)) is not None:
         return pixels
     with _lock:
@@ -102,15 +103,20 @@ def read(piece: Piece, reading: Reading) -> Pixels:
 
 
 def _decode(piece: Piece, reading: Reading) -> Pixels:
-    header, name = piece.file.header, piece.file.location.name
+    file, header, name = piece.file, piece.file.header, piece.file.location.name
+    if file.problem:
+        raise SourceError(file.problem)
     top = min(piece.row, header.shape[0] - 1)
     rows = min(piece.shape[0], header.shape[0] - top)
     window = Window(piece.column, top, piece.shape[1], rows)
-    with open_raster(piece.file.location) as raster:
+    with open_raster(Files(file.location, {url: size for url, size, _ in file.members})) as raster:
         _check_unchanged(name, header, raster)
         raw = raster.read(reading.bands, window=window)
-        invalid = _invalid(raster, raw, window, reading)
-    scaling = {band.number: (band.scale, band.offset) for band in header.bands}
+        invalid = gaps.invalid_pixels(raster, header, raw, window, reading.bands, reading.nodata)
+    if not reading.nodata.rest_is_data:
+        for values, absent in zip(raw, invalid, strict=True):
+            gaps.check_declared(name, values[~absent] if absent.any() else values)
+    scaling = {band.number: (band.scale, band.offset) for band in header.bands + header.alpha}
     scales, offsets = np.array([scaling[number] for number in reading.bands]).T[:, :, None, None]
     if (scales != 1).any() or offsets.any():
         raw = raw * scales + offsets
@@ -140,19 +146,6 @@ def _check_unchanged(name: str, header: Header, raster: rasterio.DatasetReader) 
             f"{name} is not the raster that was planned: it has {raster.shape} pixels at "
             f"{raster.transform[:6]}, not {header.shape} at {header.transform}"
         )
-
-
-def _invalid(
-    raster: rasterio.DatasetReader, raw: Pixels, window: Window, reading: Reading
-) -> NDArray[np.bool_]:
-    invalid = ~np.isfinite(raw)
-    for plane, values, number in zip(invalid, raw, reading.bands, strict=True):
-        if MaskFlags.all_valid not in raster.mask_flag_enums[number - 1]:
-            plane |= raster.read_masks(number, window=window) == 0
-        # GDAL's mask is one of these only; a file may have several.
-        for nodata in {raster.nodatavals[number - 1], reading.nodata} - {None}:
-            with np.errstate(over="ignore"):
-                plane |= values == nodata
-    if ColorInterp.alpha in raster.colorinterp:
-        invalid |= raster.read(raster.colorinterp.index(ColorInterp.alpha) + 1, window=window) == 0
-    return invalid
+    scaling = dict(enumerate(zip(raster.scales, raster.offsets, strict=True), 1))
+    if any(scaling.get(band.number) != (band.scale, band.offset) for band in header.bands):
+        raise SourceError(f"{name} is not the raster that was planned: its bands have changed")

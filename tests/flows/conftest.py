@@ -32,4 +32,4 @@ def clean(pristine, tmp_path_factory):
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr(columns.column_task, "retry_delay_seconds", [0.05, 0.1])
-    monkeypatch.setattr("subzarr.layout.targets._PAUSES", (0.01, 0.01))
+    monkeypatch.setattr("subzarr.layout.retries._PAUSES", (0.01, 0.01))

@@ -12,7 +12,7 @@ import pytest
 
 import subzarr
 from subzarr.infra.synthetic import write_tiles
-from subzarr.layout import records
+from subzarr.layout import logs
 from subzarr.layout.index import Index
 from tests.helpers import FEW, MANY, build, finish, last_run, objects, plan_of, start, task_runs
 
@@ -174,13 +174,15 @@ def test_vanished_sources_blank_nothing_unless_pruned(tmp_path, tiles, cli, clea
     assert "vanished" in cli("status", store).out
     cli("verify", store, "--sample", 99)
     assert objects(store) == clean[5]
-    cli("build", store, "--prune")
-    if gone == "one tile":
-        assert objects(store) == objects(
-            build(tmp_path / "fresh", tiles, level=10, ancestor_level=5).url
-        )
+    if gone == "the folder":
+        assert "not mounted" in cli("build", store, "--prune", status=2).err
+        assert objects(store) == clean[5]
+        return
+    assert "Pruned" in cli("build", store, "--prune").out
+    assert objects(store) == objects(
+        build(tmp_path / "fresh", tiles, level=10, ancestor_level=5).url
+    )
     assert len(Index(subzarr.open(store)).table) == len(times(store))
-    assert bool(times(store)) == tiles.exists()
 
 
 def test_a_tile_cut_to_nothing_is_placed_by_its_name(tmp_path, tiles, cli):
@@ -227,9 +229,9 @@ def test_the_records_are_plain_parquet_and_stay_few(tmp_path, tiles, cli):
             np.nanmean(values, dtype=float),
         ]
     )
-    first = records.read_history(opened.target)[0]
+    first = logs.read_history(opened.target)[0]
     for night in range(365):
-        records.add_history(opened.target, **first | {"run": str(night)})
+        logs.add_history(opened.target, **first | {"run": str(night)})
     assert len(list((store / "records/history").iterdir())) <= 31
     assert duckdb.sql(f"select count(*) from '{store}/records/history/*.parquet'").fetchall() == [
         (366,)

@@ -1,11 +1,8 @@
-import contextvars
 import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,9 +12,6 @@ from prefect.settings import Settings
 from prefect.settings.legacy import _get_valid_setting_names
 
 import subzarr
-from subzarr.flows import run
-from subzarr.flows.build import build as build_flow
-from subzarr.layout import records
 from tests.helpers import ROOT, build, objects, start, wait_until
 
 PREFECT = [sys.executable, "-P", "-m", "prefect", "--no-prompt"]
@@ -94,17 +88,6 @@ def test_a_worker_runs_the_deployments_in_turn(tmp_path, tiles, prefect, clean, 
         wait_until(lambda: completed(prefect, deployed["backfill"]))
         prefect.delete_deployment(deployed["build"].id)  # or it goes on scheduling
     assert objects(url) == clean[5]
-
-
-def test_deployed_runs_on_one_store_never_overlap(tmp_path, tiles, prefect, monkeypatch):
-
-    url = with_a_hole(tmp_path, tiles)
-    monkeypatch.setattr(run, "deployment", SimpleNamespace(id="some deployment"))
-    with ThreadPoolExecutor(2) as pool:
-        runs = [pool.submit(contextvars.copy_context().run, build_flow, url) for _ in range(2)]
-    assert sorted(future.result().written for future in runs) == [0, 1]
-    first, second = records.read_history(subzarr.open(url).target)
-    assert (second["started"] - first["started"]).total_seconds() >= first["seconds"]
 
 
 def test_a_bad_schedule_is_refused(tmp_path, tiles, cli):

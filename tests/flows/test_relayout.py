@@ -5,7 +5,7 @@ import pytest
 import xarray
 
 import subzarr
-from subzarr.layout import records
+from subzarr.layout import logs
 from tests.helpers import build, noise, objects, raster, valid
 from tests.layout.foreign import write_like_julia
 
@@ -36,7 +36,7 @@ def test_a_relayout_equals_a_build_in_that_layout_and_lives_on(
     )
     assert objects(anywhere) == direct
     new = subzarr.open(anywhere)
-    assert records.read_history(new.target)[-1]["kind"] == "relayout"
+    assert logs.read_history(new.target)[-1]["kind"] == "relayout"
     cli("verify", anywhere, "--sample", 2)
     assert "Nothing to write" in cli("build", anywhere).out
     for command in (

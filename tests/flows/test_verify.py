@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import subzarr
-from subzarr.layout.index import Index
 from subzarr.layout.targets import Target
 from subzarr.tasks import work
-from tests.helpers import FEW, build, noise, objects, raster
+from tests.helpers import FEW, build, noise, objects
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -78,8 +77,10 @@ def test_wrong_values_with_a_true_hash_are_found_by_recomputing(
         )
         build(tmp_path / "s", pristine, level=10, ancestor_level=5)
     assert findings(cli, tmp_path / "s", "--sample", 99) == {12036: "recompute"}
-    cli("verify", tmp_path / "s", "--sample", 0)
+    for sample in (0, 1):  # until it is mended, whatever is sampled
+        assert findings(cli, tmp_path / "s", "--sample", sample) == {12036: "recompute"}
     cli("build", tmp_path / "s")
+    cli("verify", tmp_path / "s")
     assert objects(tmp_path / "s") == clean[5]
 
 
@@ -130,27 +131,6 @@ def test_a_store_that_is_not_writable_still_gives_its_findings(
     monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")
     result = cli("verify", "s3://published/s", status=1)
     assert "0061154" in result.err and "Could not record" in result.out
-
-
-def test_the_index_never_answers_for_an_object_that_changed_after_it(tmp_path, cli):
-    source = raster(tmp_path / "a.tif", np.full((20, 20), 5, "f4"), (9, 48, 0.2))
-    store = build(tmp_path / "s", source, level=9, ancestor_level=5, profile="unsharded")
-    before, size = (
-        subzarr.layer_hash(store, "value"),
-        store.array().stored(store.target)[12036].size,
-    )
-    copy = subzarr.open(shutil.copytree(store.url, tmp_path / "copy", copy_function=shutil.copy))
-    store.write_column(12036, np.full(2401, 6.0))
-    assert store.array().stored(store.target)[12036].size == size
-    assert (
-        subzarr.layer_hash(store, "value")
-        == subzarr.layer_hash(store, "value", recompute=True)
-        != before
-    )
-    assert store.sample(10.5, 46.5, level=5)["value"] == 6
-    assert not Index(copy).entries(copy.array()).trusted.any()
-    cli("verify", copy.url)
-    assert Index(copy).entries(copy.array()).trusted.all()
 
 
 def test_overviews_are_kept_true(tmp_path, pristine, cli):

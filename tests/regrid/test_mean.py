@@ -152,7 +152,9 @@ def test_a_pixel_has_no_effect_on_cells_that_it_does_not_touch(tmp_path, outlier
     )
     values[14, 17] = outlier
     path = raster(tmp_path / "b.tif", values, transform)
-    changed = cells[build(tmp_path / "b", path, level=level).read(cells).values["value"] != clean]
+    changed = cells[
+        build(tmp_path / "b", path, level=level, nodata="none").read(cells).values["value"] != clean
+    ]
     values[:] = np.nan
     values[14, 17] = 1
     spot = oracle.Source(raster(tmp_path / "spot.tif", values, transform))

@@ -138,7 +138,7 @@ def test_integers_keep_their_values_and_get_a_fill_that_is_none_of_them(
     limits = np.iinfo(dtype)
     values = np.array([[limits.min, limits.max], [1, limits.max - 1]], dtype)
     path = raster(tmp_path / "a.tif", values, (10, 46, 0.1), nodata=nodata)
-    store = build(tmp_path / "s", path, level=9, method="nearest")
+    store = build(tmp_path / "s", path, level=9, method="nearest", nodata="none")
     assert (store.layers["value"].dtype, store.layers["value"].fill) == (stored, fill)
     assert set(valid(store)[1].tolist()) == set(values.ravel().tolist())
 
@@ -184,7 +184,7 @@ def test_later_valid_pixels_win_across_grids(tmp_path, method):
     over = raster(
         tmp_path / "b.tif", np.full((100, 100), 5, "float32"), (49e4, 51e5, 200), "EPSG:32632"
     )
-    store = build(tmp_path / "s", under, over, level=9, method=method)
+    store = build(tmp_path / "s", under, over, level=9, method=method, nodata="none")
     cells, values = valid(store)
     assert (values.min(), values.max()) == (-9999, 5)
     column, row = oracle.Source(over).pixel(*subzarr.IGeo7().centers(cells))

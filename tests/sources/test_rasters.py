@@ -101,15 +101,6 @@ def test_a_crs_can_be_given(tmp_path, name, crs, level):
     oracle.assert_means(tmp_path / "s", [name], oracle.cells_over(name, level, 20, crs), crs=crs)
 
 
-def test_two_resolutions_that_overlap_by_a_sliver(tmp_path):
-    paths = [real("copernicus/glo_30_left.tif"), real("copernicus/glo_90_right.tif")]
-    store = build(tmp_path / "s", *paths)
-    stored, sources = oracle.Stored(store.url), [oracle.Source(path) for path in paths]
-    for cell in oracle.cells_near(42.9997, 40.5, 13, 30, 2):
-        around = np.concatenate([oracle.overlap(cell, [source]).values for source in sources])
-        assert around.min() <= stored[cell] <= around.max()
-
-
 def test_every_way_of_marking_gaps_gives_the_same_values(tmp_path):
     values, gaps = (noise(30, 30) // 10).astype("uint8"), noise(30, 30, seed=1) < 200
     marked = np.where(gaps, 200, values)
@@ -263,7 +254,7 @@ def test_only_the_needed_windows_of_a_vast_raster_are_read(tmp_path):
 )
 def test_a_later_file_that_does_not_fit_the_layers_is_refused(tmp_path, newcomer, message):
     raster(tmp_path / "in/a.tif", noise(9, 9).astype("uint8"), HERE)
-    build(tmp_path / "s", tmp_path / "in", level=8, method="mode")
+    build(tmp_path / "s", tmp_path / "in", level=8, method="mode", mosaic=True)
     raster(tmp_path / "in/b.tif", noise(9, 9).astype("uint8"), HERE, nodata=0)
     build(tmp_path / "s")
     raster(tmp_path / "in/c.tif", newcomer, HERE)
@@ -279,7 +270,7 @@ def test_unchanged_files_are_not_reopened(tmp_path, monkeypatch):
     monkeypatch.setattr(
         headers,
         "read_header",
-        lambda where, crs: opened.append(where.url) or read_header(where, crs),
+        lambda where, *more: opened.append(where.url) or read_header(where, *more),
     )
     raster(tmp_path / "in/7.tif", noise(4, 4, seed=1), (10.28, 46, 0.01))
     build(tmp_path / "s")

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from pydantic import ValidationError
 
 from subzarr.cli import inspecting, reading, rehearsing, running
+from subzarr.credentials import holds_secret, redact
 from subzarr.errors import SubzarrError, describe
 
 app = App(
@@ -46,6 +47,7 @@ def run(arguments: list[str]) -> int:
         problem = str(error)
         if isinstance(cause := error.__cause__, ValidationError):
             problem = f"--{describe(cause).replace('_', '-')}"
+        problem = redact(problem) if holds_secret(problem) else problem
         print(f"subzarr: {problem}\nSee `subzarr --help`.", file=sys.stderr)
         return 2
     except SubzarrError as error:

@@ -11,6 +11,9 @@ from subzarr.tasks.options import Execution, Options
 RecipeOptions = Annotated[Options, Parameter(name="*", group="Recipe")]
 ExecutionOptions = Annotated[Execution, Parameter(name="*", group="Execution")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
+AllowMissing = Annotated[
+    bool, Parameter(help="Take planned columns that are unwritten or lost as fill.")
+]
 
 NO_OPTIONS, USUAL_EXECUTION = Options(), Execution()
 

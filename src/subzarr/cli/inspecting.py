@@ -8,6 +8,7 @@ import subzarr
 from subzarr.cli.common import (
     NO_OPTIONS,
     USUAL_EXECUTION,
+    AllowMissing,
     ExecutionOptions,
     Json,
     RecipeOptions,
@@ -35,11 +36,13 @@ def plan(
         Files, folders, patterns, s3:// prefixes, copernicus:glo-90 or copernicus:glo-30.
     """
     from subzarr.tasks.survey import survey
+    from subzarr.tasks.workers import worker_count
 
     if not sources:
         raise InputError("name at least one source")
     planned = survey(sources, options, None)
     recipe, layers = planned.recipe, planned.recipe.layers()
+    worker_count(execution.workers, recipe.layout, len(recipe.outputs))  # as a build would refuse
     cell_bytes = sum(layer.stored_dtype.itemsize for layer in layers.values())
     raw = planned.cell_count * cell_bytes
     facts = {
@@ -63,8 +66,8 @@ def plan(
             ("estimated size", size(estimate)),
         ]
     )
-    if options.level is None:
-        print(recipe.level_note())
+    for choice in recipe.choices(options):
+        print(choice)
 
 
 def status(
@@ -103,7 +106,14 @@ def status(
             print(found.note)
 
 
-def hash(store: str, /, *, recompute: bool = False, as_json: Json = False) -> None:
+def hash(
+    store: str,
+    /,
+    *,
+    recompute: bool = False,
+    allow_missing: AllowMissing = False,
+    as_json: Json = False,
+) -> None:
     """Print each layer's content hash, which no choice of storage changes.
 
     Parameters
@@ -111,9 +121,9 @@ def hash(store: str, /, *, recompute: bool = False, as_json: Json = False) -> No
     recompute
         Read every column, rather than trust the index.
     """
-    from subzarr.layout.index import layer_hash
+    from subzarr.layout.summaries import layer_hash
 
-    opened = subzarr.open(store)
+    opened = subzarr.open(store, allow_missing=allow_missing)
     hashes = {name: layer_hash(opened, name, recompute) for name in opened.layers}
     if as_json:
         print_json(hashes)
@@ -121,7 +131,15 @@ def hash(store: str, /, *, recompute: bool = False, as_json: Json = False) -> No
         print_table((digest, name) for name, digest in hashes.items())
 
 
-def diff(a: str, b: str, /, *, recompute: bool = False, as_json: Json = False) -> int:
+def diff(
+    a: str,
+    b: str,
+    /,
+    *,
+    recompute: bool = False,
+    allow_missing: AllowMissing = False,
+    as_json: Json = False,
+) -> int:
     """Name the columns in which two stores differ, and say by how much. Exits 1 if any do.
 
     Parameters
@@ -131,8 +149,8 @@ def diff(a: str, b: str, /, *, recompute: bool = False, as_json: Json = False) -
     """
     from subzarr.layout.diff import Difference, differences, mismatches
 
-    stores = subzarr.open(a), subzarr.open(b)
-    found, notes = differences(*stores, recompute), mismatches(*stores)
+    one, other = (subzarr.open(url, allow_missing=allow_missing) for url in (a, b))
+    found, notes = differences(one, other, recompute), mismatches(one, other)
     if as_json:
         print_json({"columns": [row._asdict() for row in found], "notes": notes})
     else:
@@ -159,7 +177,7 @@ def layout(store: str, /, *, at: str | None = None, as_json: Json = False) -> No
     from subzarr.layout.costs import describe
     from subzarr.points import points_at
 
-    opened, point = subzarr.open(store), points_at([at]) if at else None
+    opened, point = subzarr.open(store, allow_missing=True), points_at([at]) if at else None
     layers = [
         describe(opened, name, point and (point.lon[0], point.lat[0])) for name in opened.layers
     ]

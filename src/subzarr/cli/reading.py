@@ -7,13 +7,20 @@ from pathlib import Path
 from typing import get_args
 
 import subzarr
+from subzarr.cli.common import AllowMissing
 from subzarr.errors import InputError
 from subzarr.extras import require
 from subzarr.tasks.options import State
 
 
 def sample(
-    store: str, points: str | None = None, /, *, at: tuple[str, ...] = (), level: int | None = None
+    store: str,
+    points: str | None = None,
+    /,
+    *,
+    at: tuple[str, ...] = (),
+    level: int | None = None,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Print a table of points as CSV, with each one's cell and values.
 
@@ -35,7 +42,7 @@ def sample(
 
     if bool(points) == bool(at):
         raise InputError("give either a CSV file of points or --at LON,LAT")
-    opened = subzarr.open(store)
+    opened = subzarr.open(store, allow_missing=allow_missing)
     axes = [CellAxis(opened, name, level) for name in opened.layers]
     try:
         table = read_points(Path(points).read_bytes(), points) if points else points_at(at)
@@ -71,6 +78,7 @@ def export(
     level: int | None = None,
     crs: str | None = None,
     resolution: float | None = None,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Write a GeoTIFF, GeoParquet, GeoJSON or one-dimensional Zarr.
 
@@ -92,7 +100,7 @@ def export(
     from subzarr.export import export as export_store
 
     what = export_store(
-        subzarr.open(store),
+        subzarr.open(store, allow_missing=allow_missing),
         out,
         bbox=bbox,
         region=region,
@@ -113,6 +121,7 @@ def plot(
     level: int | None = None,
     size: int = 1200,
     status: bool = False,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Draw a map of a layer, or of the columns' states.
 
@@ -132,7 +141,10 @@ def plot(
         Draw columns by state.
     """
 
-    drawing, opened = require("subzarr.plot", "plot"), subzarr.open(store)
+    drawing, opened = (
+        require("subzarr.plot", "plot"),
+        subzarr.open(store, allow_missing=allow_missing),
+    )
     if status:
         from subzarr.tasks.status import status as status_of
 

@@ -39,7 +39,8 @@ def demo(
     """
     from subzarr.infra import synthetic
     from subzarr.infra.minio import Minio
-    from subzarr.layout.targets import SOURCE_OPTIONS, STORE_OPTIONS, attempt
+    from subzarr.layout.retries import attempt
+    from subzarr.layout.targets import SOURCE_OPTIONS, STORE_OPTIONS
     from subzarr.tasks.options import Options
 
     tiles = folder / "synthetic-tiles"

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -23,8 +23,9 @@ from subzarr.cli.common import (
     print_json,
 )
 from subzarr.cli.stopping import stop_on_signals
-from subzarr.errors import FormatError, InputError, RunError
+from subzarr.errors import FormatError, InputError, RunError, some
 from subzarr.infra.prefect_server import prefect_server
+from subzarr.tasks.options import Execution, Options
 from subzarr.tasks.report import FailedRunError, Problem, Report
 
 _PARAMETER_BYTES = 200_000  # Prefect refuses a flow's parameters past 512 kB
@@ -76,6 +77,7 @@ def build(
     *sources: str,
     options: RecipeOptions = NO_OPTIONS,
     prune: bool = False,
+    dry_run: bool = False,
     execution: ExecutionOptions = USUAL_EXECUTION,
     as_json: Json = False,
 ) -> None:
@@ -89,7 +91,12 @@ def build(
         Files, folders, patterns, s3:// prefixes, copernicus:glo-90 or copernicus:glo-30.
     prune
         Drop the data of sources that have vanished, and columns that are no longer planned.
+    dry_run
+        Say how many columns would be written and deleted, and change nothing.
     """
+    if dry_run:
+        _preview(store, sources, options, prune, execution, as_json)
+        return
     with (
         flow_runner("build", as_json) as run,
         tempfile.NamedTemporaryFile("w", encoding="utf-8") as listing,
@@ -108,6 +115,25 @@ def build(
             prune=prune,
             execution=execution,
         )
+
+
+def _preview(
+    url: str,
+    sources: Sequence[str],
+    options: Options,
+    prune: bool,
+    execution: Execution,
+    as_json: bool,
+) -> None:
+    from subzarr.tasks.changes import preview
+
+    layout, changes = preview(url, sources, options, prune, execution)
+    ids = {verb: layout.ancestors(columns) for verb, columns in changes._asdict().items()}
+    if as_json:
+        print_json(ids)
+        return
+    for verb, names in ids.items():
+        print(f"Would {verb} {len(names):,} columns{': ' if names else ''}{some(names)}.")
 
 
 def backfill(

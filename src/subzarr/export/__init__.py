@@ -6,9 +6,11 @@ from pathlib import Path
 from subzarr.errors import InputError
 from subzarr.export import geotiff, tables
 from subzarr.layout.regions import Box, Region
+from subzarr.layout.retries import attempt
 from subzarr.layout.store import Store
-from subzarr.layout.targets import Url, attempt, is_local
+from subzarr.layout.targets import Url, is_local
 from subzarr.layout.view import CellAxis, chosen_runs
+from subzarr.outputs import check_output
 
 _RASTERS = (".tif", ".tiff")
 _TABLES = {
@@ -45,6 +47,7 @@ def export(
         raise InputError(f"{out} is not in a local folder that exists")
     if path.is_dir() and any(path.iterdir()):
         raise InputError(f"{out} is a folder with something in it; export to a new name")
+    check_output(store, path, region)
     with attempt(
         str(out), lambda: tempfile.TemporaryDirectory(dir=path.parent, prefix=".")
     ) as folder:
@@ -53,7 +56,7 @@ def export(
             what = geotiff.write(store, draft, bbox, region, level, crs, resolution)
         else:
             axes = [CellAxis(store, name, level) for name in store.layers]
-            runs = chosen_runs(store, None, None, axes[0].level)  # unwritten columns are left out
+            runs = chosen_runs(store, None, None, axes[0].level)  # unplanned columns are left out
             if bbox is not None or region is not None:
                 runs &= chosen_runs(store, bbox, region, axes[0].level)
             what = f"{_TABLES[kind](draft, axes, runs):,} cells of level {axes[0].level}"

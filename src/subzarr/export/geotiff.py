@@ -1,4 +1,4 @@
-"""A cloud-optimised GeoTIFF, in which each pixel takes the value of the cell under its centre."""
+"""A cloud-optimised GeoTIFF. A pixel takes the cell under its centre, or its share of a total."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import shapely
 from rasterio.windows import Window
 
 from subzarr.errors import InputError
+from subzarr.export.totals import Totals
 from subzarr.extent import Bounds, extent, level_for
 from subzarr.layout import regions
 from subzarr.layout.grid.placement import AUTHALIC_RADIUS
@@ -23,6 +24,7 @@ from subzarr.tasks.sources.headers import earth_crs
 
 MAX_PIXELS = 10**10
 _BLOCK = 1024
+_CELLS_A_PIXEL = 8  # along its side, for the amounts of a `sum` layer
 
 
 def write(
@@ -43,9 +45,8 @@ def write(
     )
     if resolution is not None and not 0 < resolution < math.inf:
         raise InputError(f"the resolution must be above 0, not {resolution}")
-    if level is None and resolution:
-        level = level_for(store, resolution * unit)
-    axes = [CellAxis(store, name, level) for name in store.layers]
+    sampled = level_for(store, resolution * unit) if level is None and resolution else level
+    axes = [CellAxis(store, name, sampled) for name in store.layers]
     step = resolution or math.sqrt(grid.cell_area(axes[0].level)) / unit
     left, bottom, right, top = _in_plane(extent(store, bbox, region), crs)
     width, height = (max(math.ceil(size / step - 1e-6), 1) for size in (right - left, top - bottom))
@@ -55,6 +56,13 @@ def write(
             "--bbox, or a coarser --level or --resolution (which is in the units of the CRS)"
         )
     area, (dtype, nodata) = regions.area_of(bbox, region), _common_type(axes)
+    transform, totals = (step, 0.0, left, 0.0, -step, top), {}
+    if level is None and resolution and area is None:  # finer cells than the pixels, to share well
+        level = level_for(store, min(step, right - left, top - bottom) * unit / _CELLS_A_PIXEL)
+    for band, axis in enumerate(axes):
+        if axis.layer.method == "sum":
+            amounts = CellAxis(store, axis.name, level)
+            totals[band] = Totals(amounts, area, crs, transform, (height, width))
     plain = path.with_suffix(".plain.tif")
     with rasterio.Env(GDAL_CACHEMAX=128 << 20):
         with rasterio.open(
@@ -65,7 +73,7 @@ def write(
             height,
             len(axes),
             crs,
-            rasterio.Affine(step, 0, left, 0, -step, top),
+            rasterio.Affine(*transform),
             dtype,
             nodata,
             tiled=True,
@@ -77,13 +85,17 @@ def write(
                 raster.set_band_description(band, axis.name)
                 raster.set_band_unit(band, axis.attributes.get("units", ""))
                 raster.update_tags(band, **axis.layer.attributes)
+            raster.scales = [axis.attributes.get("scale_factor", 1) for axis in axes]
+            raster.offsets = [axis.attributes.get("add_offset", 0) for axis in axes]
             for row in range(0, height, _BLOCK):
                 for column in range(0, width, _BLOCK):
                     x = left + step * (np.arange(column, min(column + _BLOCK, width)) + 0.5)
                     y = top - step * (np.arange(row, min(row + _BLOCK, height)) + 0.5)
-                    block = _sample(
-                        axes, crs, x, y, area, np.full((len(axes), len(y), len(x)), nodata, dtype)
-                    )
+                    block = np.full((len(axes), len(y), len(x)), nodata, dtype)
+                    _sample(axes, crs, x, y, area, block)
+                    corner = step, 0.0, left + step * column, 0.0, -step, top - step * row
+                    for band, shared in totals.items():
+                        block[band] = shared.window(corner, (len(y), len(x)))
                     raster.write(block, window=Window(column, row, len(x), len(y)))
         smooth = all(axis.layer.method in ("mean", "bilinear") for axis in axes)
         rasterio.shutil.copy(
@@ -111,23 +123,26 @@ def _in_plane(box: Bounds, crs: str) -> Bounds:
 
 def _common_type(axes: Sequence[CellAxis]) -> tuple[str, Any]:
     """A GeoTIFF has one type and one nodata value for all its bands."""
-    if (
-        len({(axis.dtype, str(axis.layer.fill)) for axis in axes}) == 1
-        and axes[0].dtype != np.uint64
-        and axes[0].dtype != np.int64
-    ):
+    alike = len({(axis.dtype, str(axis.layer.fill)) for axis in axes}) == 1
+    shared = any(axis.layer.method == "sum" for axis in axes)  # shares are not whole numbers
+    if alike and not shared and axes[0].dtype not in (np.int64, np.uint64):
         return axes[0].dtype.name, axes[0].layer.fill
     return np.result_type(np.float32, *(axis.dtype for axis in axes)).name, math.nan
 
 
-def _sample(axes: Sequence[CellAxis], crs: str, x: Any, y: Any, area: Any, out: Any) -> Any:
+def _sample(axes: Sequence[CellAxis], crs: str, x: Any, y: Any, area: Any, out: Any) -> None:
+    """Fill the bands that do not hold totals."""
+    bands = [(b, axis) for b, axis in zip(out, axes, strict=True) if axis.layer.method != "sum"]
+    if not bands:
+        return
     x, y = np.meshgrid(x, y)
     lon, lat = transformer(crs).transform(x, y, direction="INVERSE")
     wanted = np.isfinite(lon) & (np.abs(lat) <= 90)
     if area is not None:
         wanted &= shapely.intersects_xy(area, lon, lat)
     ranks = axes[0].store.layout.grid.rank_at(lon[wanted], lat[wanted], axes[0].level)
-    for band, axis in zip(out, axes, strict=True):
+    for band, axis in bands:
         values = axis[ranks]
-        band[wanted] = axis.layer.as_floats(values) if np.isnan(band.flat[0]) else values
-    return out
+        if np.isnan(band.flat[0]):
+            values = axis.layer.as_exact_floats(values, axis.name, "export it to .parquet or .zarr")
+        band[wanted] = values

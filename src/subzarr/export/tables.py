@@ -54,16 +54,19 @@ def _about(axes: Sequence[CellAxis]) -> dict[str, Any]:
 
 def write_parquet(path: Path, axes: Sequence[CellAxis], runs: Runs) -> int:
     geometry = {"encoding": "WKB", "geometry_types": [], "orientation": "counterclockwise"}
-    geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": geometry}}
+    name = "geometry"
+    while name in {axis.name.lower() for axis in axes}:
+        name = f"cell_{name}"
+    geo = {"version": "1.1.0", "primary_column": name, "columns": {name: geometry}}
     layers = [(axis.name, pa.from_numpy_dtype(axis.dtype)) for axis in axes]
     schema = pa.schema(
-        [("cell", pa.string()), *layers, ("geometry", pa.binary())],
+        [("cell", pa.string()), *layers, (name, pa.binary())],
         {"geo": json.dumps(geo), "subzarr": json.dumps(_about(axes))},
     )
     count = 0
     with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=False) as writer:
         for table, shapes in _hexagons(axes, runs):
-            writer.write_table(table.append_column("geometry", pa.array(shapely.to_wkb(shapes))))
+            writer.write_table(table.append_column(name, pa.array(shapely.to_wkb(shapes))))
             count += len(table)
     return count
 
@@ -109,7 +112,9 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], runs: Runs) -> int:
             axis.name,
             dtype=axis.dtype,
             fill_value=axis.layer.fill,
-            attributes=axis.attributes | {"coordinates": "cell_ids"},
+            attributes=axis.attributes
+            | attributes.fill_attribute(axis.dtype, axis.layer.fill)
+            | {"coordinates": "cell_ids"},
             **alike,
         )
         for axis in axes

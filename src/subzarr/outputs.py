@@ -1,0 +1,56 @@
+"""Keeping an export or a picture from overwriting a source, joining the sources, or a store."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fsspec.utils import glob_translate
+
+from subzarr.errors import InputError
+from subzarr.layout.store import Store
+from subzarr.layout.targets import is_local
+from subzarr.tasks.sources import names
+from subzarr.tasks.sources.listing import is_pattern
+from subzarr.tasks.survey import Recorded, recorded
+
+
+def check_output(store: Store, out: Path, *inputs: object) -> None:
+    """Refuse to write `out` over the store's sources or the other `inputs`, or inside a store."""
+    paths = {out.absolute().parent.resolve() / out.name, out.resolve()}  # a link, and its target
+    for folder in (folder for path in paths for folder in path.parents):
+        if (folder / "zarr.json").exists() or (folder / ".zgroup").exists():
+            raise InputError(f"{out} is inside the store {folder}; write it somewhere else")
+    past = recorded(store.target)
+    files = [*(path for path in inputs if isinstance(path, str | Path)), *_source_files(past)]
+    if out.exists() and any(Path(file).exists() and out.samefile(file) for file in files):
+        raise InputError(f"{out} is a source, which this would destroy; write it somewhere else")
+    for source in _local_sources(past):
+        if any(_would_find(source, path) for path in paths):
+            raise InputError(
+                f"{out} is within the source {source}, where a build could take it for data; "
+                "write it somewhere else"
+            )
+
+
+def _source_files(past: Recorded | None) -> Iterator[str]:
+    for file in past.files if past else ():
+        yield from (url for url, _, _ in (*file.parts, *file.location.sidecars) if is_local(url))
+
+
+def _local_sources(past: Recorded | None) -> list[str]:
+    sources = [*past.recipe.sources, past.recipe.mirror or ""] if past else []
+    return [url for url, _ in map(names.split, sources) if url.startswith("/")]
+
+
+def _would_find(source: str, path: Path) -> bool:
+    """Whether a path, or a folder above it, is what a source names."""
+    if not is_pattern(source):
+        return path.is_relative_to(Path(source).resolve())
+    folder, _, _ = re.split(r"[*?[]", source)[0].rpartition("/")
+    if not path.is_relative_to(root := Path(folder or "/").resolve()):
+        return False
+    matches, inside = (
+        re.compile(glob_translate(source[len(folder) + 1 :])).match,
+        path.relative_to(root),
+    )
+    return any(matches(str(part)) for part in (inside, *inside.parents))

@@ -1,0 +1,175 @@
+"""A subtree and the rasters under it: feeding each raster's weights to the reducers, in turn."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.layout.grid import cover, z7
+from subzarr.layout.grid.placement import Placement
+from subzarr.tasks.regrid import blends, reducers, remainders
+from subzarr.tasks.regrid.frames import Frame, frame_of, plane_bounds
+from subzarr.tasks.regrid.geometry import Areas, Centres
+from subzarr.tasks.regrid.mosaic import Claims, Raster, Sheet, occluders, repeats, visible_pixels
+from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pairs
+from subzarr.tasks.regrid.patches import Subtree
+from subzarr.tasks.regrid.reducers import Reducer
+from subzarr.tasks.regrid.remainders import Occluder, Placed
+
+
+class Scene:
+    """Its rasters are latest first, each in every repeat that the subtree may touch."""
+
+    def __init__(
+        self, placement: Placement, span: Subtree, rasters: Sequence[Raster], bands: int
+    ) -> None:
+        self._span, self._count, self._bands = span, len(span.ranks), bands
+        by_raster = [list(place(placement, span, [raster]))[::-1] for raster in rasters[::-1]]
+        self._placed = [repeat for found in by_raster for repeat in found]
+        self._origins = [number for number, found in enumerate(by_raster) for _ in found]
+        self._boxes, numbers = defaultdict(list), dict[Sheet, int]()
+        for frame, raster in self._placed:
+            self._boxes[frame, raster.sheet].append(raster.box)
+        self._sheets = np.array(
+            [numbers.setdefault(r.sheet, len(numbers) + 1) for _, r in self._placed], int
+        )
+        self._bounds = np.array([plane_bounds(r.transform, r.shape) for _, r in self._placed])
+        self._mixed = len(numbers) > 1
+        found = occluders([r for _, r in self._placed]) if self._mixed else []
+        self._occluders = [
+            [k for k in above if self._origins[k] != self._origins[i]]
+            for i, above in enumerate(found)
+        ]
+        self._centres = cache(partial(Centres, span))
+
+    def by_area(self, kind: type[Reducer]) -> list[Reducer]:
+        """Each band, reduced over the pixels that overlap each cell."""
+        reduced, claims = [kind(self._count) for _ in range(self._bands)], self._claims()
+        per_area = kind is reducers.Sum
+        # A contested cell may lie in any repeat, so a raster's repeats share one turn.
+        for origin, turn in groupby(
+            enumerate(self._areas(per_area)), lambda p: self._origins[p[0]]
+        ):
+            own = [(i, areas, cache(partial(self._visible, i, per_area))) for i, areas in turn]
+            for taken in claims:
+                taken.begin(
+                    origin, {self._origins[k] for i, _, _ in own for k in self._occluders[i]}
+                )
+            for i, areas, pixels in own:
+                raster = self._placed[i].raster
+                for overlaps in areas.overlaps(raster.transform, raster.shape):
+                    for band, reducer in enumerate(reduced):
+                        reducer.add(self._left(claims, band, i, overlaps, pixels()), pixels()[band])
+            for band, taken in enumerate(claims):
+                cells = taken.contested()
+                for i, areas, pixels in own if len(cells) else ():
+                    above = self._above(i, band, taken, cells)
+                    for left in remainders.weigh(
+                        self._span, cells, self._placed[i], above, areas.sizes
+                    ):
+                        taken.take(left, pixels()[band])
+                        reduced[band].add(left, pixels()[band])
+        for reducer, taken in zip(reduced, claims, strict=False):
+            reducer.complete(taken.complete())
+        return reduced
+
+    def nearest(self) -> list[Reducer]:
+        """Each band's pixel under each cell's centre."""
+        return self._nearest()[0]
+
+    def bilinear(self) -> list[Reducer]:
+        """Each band's blend around each cell's centre, unless that is on a gap."""
+        nearest, holders = self._nearest()
+        reduced: list[Reducer] = [reducers.Mean(self._count) for _ in range(self._bands)]
+        claims = self._claims()
+        for i, overlaps, pixels in self._at_centres(blend=True):
+            above = self._occluders[i] if self._mixed else []
+            rivals = above + [k for k, found in enumerate(self._occluders) if i in found]
+            for band, reducer in enumerate(reduced):
+                visible = overlaps
+                if rivals:
+                    holder = holders[band, overlaps.cells]
+                    visible = blends.visible_weights(
+                        overlaps,
+                        self._placed[i].raster,
+                        [self._placed[k].raster for k in above],
+                        band,
+                        foreign=np.isin(holder, rivals),
+                        own=holder == i,
+                    )
+                reducer.add(self._left(claims, band, i, visible, pixels), pixels[band])
+        for blend, at_centre in zip(reduced, nearest, strict=True):
+            blend.coverage[at_centre.coverage == 0] = 0
+        return reduced
+
+    def _nearest(self) -> tuple[list[Reducer], np.ndarray]:
+        """Also, if sheets overlap, which raster holds each cell's centre in each band."""
+        reduced: list[Reducer] = [reducers.Max(self._count) for _ in range(self._bands)]
+        claims, overlapping = self._claims(), any(self._occluders)
+        holders = np.full((self._bands, self._count * overlapping), -1, np.int32)
+        for i, overlaps, pixels in self._at_centres(blend=False):
+            for band, reducer in enumerate(reduced):
+                reducer.add(left := self._left(claims, band, i, overlaps, pixels), pixels[band])
+                if overlapping:
+                    holders[band, pairs(left, pixels[band])[0]] = i
+        return reduced, holders
+
+    def _claims(self) -> list[Claims]:
+        return [Claims(self._count) for _ in range(self._bands) if self._mixed]
+
+    def _left(
+        self, claims: list[Claims], band: int, i: int, overlaps: Overlaps, pixels: Pixels
+    ) -> Overlaps:
+        if not claims:
+            return overlaps
+        return claims[band].uncontested(overlaps, pixels[band], int(self._sheets[i]))
+
+    def _areas(self, conserve: bool) -> Iterator[Areas]:
+        """The cells in each raster's plane; those of one sheet are made once, and soon let go."""
+        made: dict[tuple[Frame, Sheet], Areas] = {}
+        uses = {key: len(boxes) for key, boxes in self._boxes.items()}
+        for frame, raster in self._placed:
+            if (key := (frame, raster.sheet)) not in made:
+                boxes = np.array(self._boxes[key])
+                made[key] = Areas(self._span, frame, raster.sheet.transform, boxes, conserve)
+            uses[key] -= 1
+            yield made[key] if uses[key] else made.pop(key)
+
+    def _at_centres(self, blend: bool) -> Iterator[tuple[int, Overlaps, Pixels]]:
+        for i, (frame, raster) in enumerate(self._placed):
+            pixels = cache(partial(self._visible, i, False))
+            for overlaps in self._centres(frame).overlaps(raster.transform, raster.shape, blend):
+                yield i, overlaps, pixels()
+
+    def _above(self, i: int, band: int, claims: Claims, cells: NDArray[np.int32]) -> list[Occluder]:
+        """A raster's occluders that have valid pixels in some of its contested cells."""
+        return [
+            Occluder(self._placed[k], self._placed[k].raster.read()[band], touched)
+            for k in self._occluders[i]
+            if (touched := claims.touched(self._origins[k], cells)).any()
+        ]
+
+    def _visible(self, i: int, per_area: bool) -> Pixels:
+        """Called only once a cell touches the raster, so that no other is ever read."""
+        (frame, raster), bounds = self._placed[i], self._bounds
+        meets = (bounds[:i, :2] < bounds[i, 2:]) & (bounds[:i, 2:] > bounds[i, :2])
+        later = np.flatnonzero(meets.all(axis=1) & (self._sheets[:i] == self._sheets[i]))
+        pixels = visible_pixels(raster, [self._placed[k][1] for k in later])
+        if not per_area:
+            return pixels
+        with np.errstate(all="ignore"):  # a row beyond a pole has no area
+            return pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
+
+
+def place(placement: Placement, span: Subtree, rasters: Sequence[Raster]) -> Iterator[Placed]:
+    root = z7.signed(z7.unrank([span.root], span.root_level))
+    west, _, east, _ = cover.bounds(placement, root, span.root_level)[0]
+    for raster in rasters:
+        frame = frame_of(placement, raster.crs, raster.transform)
+        # Rings are unwrapped from their first vertex, so they can reach a turn past either end.
+        near_seam = west < -179 or east > 179 or raster.crs != "EPSG:4326"
+        reach = (-1.5 * frame.period, 1.5 * frame.period) if near_seam else (west, east)
+        yield from (Placed(frame, repeat) for repeat in repeats(raster, frame, *reach))

@@ -1,0 +1,61 @@
+"""Telling bands of class codes, which must not be averaged, from bands of amounts."""
+
+from contextlib import suppress
+from xml.etree import ElementTree
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.enums import ColorInterp
+
+from subzarr.tasks.sources import access
+from subzarr.tasks.sources.files import Location
+
+_TEXT_FIELD = "2"  # in GDAL's attribute tables
+_DBASE_FIELD = 32  # bytes that describe one; the file's own header has as many
+
+
+def class_bands(location: Location, raster: rasterio.DatasetReader) -> tuple[int, ...]:
+    """The numbers of the bands that have a palette, or names for their values."""
+    whole = [n for n in raster.indexes if np.dtype(raster.dtypes[n - 1]).kind in "iu"]
+    if whole and any(_names_values(url) for url, _, _ in location.sidecars):
+        return tuple(whole)
+    # A plain GeoTIFF holds no names, and asking costs more than opening it.
+    named = _bands_with_names(raster) if whole and _may_hold_names(location, raster) else set()
+    return tuple(
+        number
+        for number in whole
+        if number in named
+        or raster.colorinterp[number - 1] == ColorInterp.palette
+        or "flag_meanings" in (tags := raster.tags(number))
+        or tags.get("LAYER_TYPE") == "thematic"
+    )
+
+
+def _may_hold_names(location: Location, raster: rasterio.DatasetReader) -> bool:
+    return raster.driver != "GTiff" or bool(location.sidecars) or location.form != "{}"
+
+
+def _bands_with_names(raster: rasterio.DatasetReader) -> set[int]:
+    """rasterio shows neither category names nor attribute tables, but a VRT copy has both."""
+    with rasterio.MemoryFile(ext=".vrt") as copy:
+        rasterio.shutil.copy(raster, copy.name, driver="VRT")
+        with suppress(ElementTree.ParseError):
+            bands = ElementTree.fromstring(copy.read().decode(errors="replace"))
+            return {
+                int(band.attrib["band"])
+                for band in bands.findall("VRTRasterBand")
+                if band.find("CategoryNames") is not None
+                or band.find(f"GDALRasterAttributeTable/FieldDefn[Type='{_TEXT_FIELD}']")
+                is not None
+            }
+    return set()
+
+
+def _names_values(url: str) -> bool:
+    """Whether a sidecar is an ArcGIS table with text in it. Any raster has one of counts."""
+    if not url.lower().endswith(".vat.dbf"):
+        return False
+    table = access.fetch(url)
+    fields = table[_DBASE_FIELD : int.from_bytes(table[8:10], "little") - 1]
+    return b"C" in fields[11::_DBASE_FIELD]

@@ -1,0 +1,191 @@
+"""The one way in which GDAL opens a source.
+
+GDAL gets no network of its own. Remote files reach it through a Python opener, which uses the
+user's settings and keeps our errors, and a VRT is rewritten to name its members through that.
+GDAL's worker threads cannot call an opener, and drop the errors that they meet, so they are off.
+"""
+
+import contextvars
+import io
+import itertools
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import rasterio
+from rasterio._vsiopener import _opener_registration
+from rasterio.abc import FileContainer
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
+
+from subzarr.errors import SourceError, SubzarrError
+from subzarr.layout.targets import is_local
+from subzarr.tasks.sources import access, names
+from subzarr.tasks.sources.files import Location
+from subzarr.tasks.sources.remote_file import RemoteFile
+from subzarr.tasks.sources.vrt import Vrt
+
+T = TypeVar("T")
+
+_SETTINGS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
+    "GDAL_NUM_THREADS": "1",
+    "VRT_NUM_THREADS": "1",
+    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",
+    # With their defaults, GDAL makes up the pixels past the end of a cut file.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    "GDAL_ONE_BIG_READ": "NO",
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+    "GTIFF_IGNORE_READ_ERRORS": "NO",
+}
+
+# We refuse such files ourselves, by name.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+class Files:
+    """The files that GDAL can see while one source is open.
+
+    Those are the `members` and what the listing found, so GDAL's guesses at sidecars cost no
+    request. With no `members`, each guess is looked up, and `opened` tells which were used.
+    """
+
+    _numbers = itertools.count()
+
+    def __init__(self, location: Location, members: Mapping[str, int] | None) -> None:
+        self.location, self.number = location, next(self._numbers)
+        self.opened: dict[str, None] = {}  # an ordered set
+        self.errors: list[Exception] = []
+        self.exploring = members is None
+        self._sizes = {url: size for url, size, _ in location.sidecars}
+        self._sizes |= {**(members or {}), location.url: location.size}
+        self._last: RemoteFile | None = None
+
+    def path_of(self, url: str) -> str:
+        """GDAL's path for a file. The number keeps GDAL's caches from outliving this opening."""
+        if is_local(url) and not (self.exploring or names.is_vrt(url)):
+            return url
+        protocol, _, rest = url.rpartition("://")
+        return f"{_prefix()}{self.number}/{protocol or 'file'}/{rest.lstrip('/')}"
+
+    def size(self, url: str) -> int:
+        """0 if the file is not there."""
+        if is_local(url):
+            return Path(url).stat().st_size if Path(url).is_file() else 0
+        if url not in self._sizes and self.exploring and "?" not in url:
+            self._sizes[url] = access.probe(url)[0]
+        return self._sizes.get(url, 0)
+
+    def open(self, url: str) -> io.IOBase:
+        if not (size := self.size(url)):
+            raise FileNotFoundError(url)
+        self.opened[url] = None
+        if names.is_vrt(url):
+            return io.BytesIO(Vrt(url, access.fetch(url)).rewritten(self.path_of))
+        if is_local(url):
+            return Path(url).open("rb")
+        self._last = RemoteFile(url, size, self.location.public, self.errors, self._last)
+        return self._last
+
+    def with_urls(self, message: str) -> str:
+        """A message of GDAL's, with the names that the user knows."""
+        first, *rest = message.split(f"{_prefix()}{self.number}/")
+        return first + "".join(map(_url_of, rest))
+
+
+def _url_of(path: str) -> str:
+    protocol, _, rest = path.partition("/")
+    return f"/{rest}" if protocol == "file" else f"{protocol}://{rest}"
+
+
+class _Opener(FileContainer):
+    """Passes each of GDAL's calls to the `Files` that its path is numbered for."""
+
+    def __init__(self) -> None:
+        self.open_sources: dict[str, Files] = {}
+
+    def _call(self, path: str, action: Callable[[Files, str], T]) -> T:
+        number, _, rest = path.partition("/")
+        if not (files := self.open_sources.get(number)):
+            raise FileNotFoundError(path)
+        try:
+            return action(files, _url_of(rest))
+        except SubzarrError as error:  # GDAL would turn it into one of its own
+            files.errors.append(error)
+            raise FileNotFoundError(path) from None
+
+    def open(self, path: str, mode: str = "r", **options: Any) -> io.IOBase:
+        if not mode.startswith("r") or "+" in mode:
+            raise FileNotFoundError(path)
+        return self._call(path, Files.open)
+
+    def size(self, path: str) -> int:
+        return self._call(path, Files.size)
+
+    def isfile(self, path: str) -> bool:
+        return self.size(path) > 0
+
+    def isdir(self, path: str) -> bool:
+        return self._call(path, lambda _, url: is_local(url) and Path(url).is_dir())
+
+    def ls(self, path: str) -> list[str]:
+        if not self.isdir(path):
+            return []
+        return self._call(path, lambda _, url: [entry.name for entry in Path(url).iterdir()])
+
+    def mtime(self, path: str) -> int:
+        return 0
+
+    def rm(self, path: str) -> None:
+        raise PermissionError(path)
+
+
+_opener, _registering = _Opener(), threading.Lock()
+
+
+@cache
+def _registration() -> tuple[str, contextvars.Context, Any]:
+    """Register the opener for good, since GDAL's table of file systems has no lock."""
+    context, registration = contextvars.Context(), _opener_registration("-", _opener)
+    return context.run(registration.__enter__).removesuffix("-"), context, registration
+
+
+def _prefix() -> str:
+    with _registering:
+        prefix, context, _ = _registration()
+    for variable, value in context.items():  # where rasterio looks for the opener
+        variable.set(value)
+    return prefix
+
+
+@contextmanager
+def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
+    """Whatever goes wrong while it is open is raised as one of our errors, naming the file."""
+    location = files.location
+    _opener.open_sources[str(files.number)] = files
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(rasterio.Env(session=DummySession(), **_SETTINGS))
+            if names.needs_a_real_file(location.name) and not is_local(location.url):
+                name = location.url.partition("?")[0].rpartition("/")[2]
+                copy = rasterio.MemoryFile(access.fetch(location.url), filename=name)
+                path = stack.enter_context(copy).name
+            else:
+                path = files.path_of(location.url)
+            yield stack.enter_context(rasterio.open(location.form.replace("{}", path)))
+    except (RasterioError, OSError) as error:
+        files.errors.append(error)
+    finally:
+        del _opener.open_sources[str(files.number)]
+    if not files.errors:
+        return
+    if isinstance(cause := files.errors[0], SubzarrError):
+        raise cause
+    gone = isinstance(cause, FileNotFoundError) or not (location.size or location.version)
+    reason = "it is listed, but not there" if gone else str(cause.__cause__ or cause)
+    raise SourceError(f"cannot read {location.name}: {files.with_urls(reason)}")
