@@ -117,3 +117,20 @@ def cli(capsys, monkeypatch):
         return result
 
     return call
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    from subzarr.tasks import columns
+
+    monkeypatch.setattr(columns.column_task, "retry_delay_seconds", [0.05, 0.1])
+    monkeypatch.setattr("subzarr.layout.retries._PAUSES", (0.01, 0.01))
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves tmp_path."""
+    from tests.web import WebHost
+
+    with WebHost(tmp_path) as host:
+        yield host

@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ import subzarr
 from subzarr.layout.index import Index
 from subzarr.layout.manifest import Manifest
 from subzarr.layout.publishing import publish
+from subzarr.tasks.changes import changes_for
 from subzarr.tasks.options import Options
 from subzarr.tasks.survey import establish, look, stamped, survey
 from subzarr.tasks.work import Write
@@ -55,6 +58,47 @@ def around(path, lon, lat, size=60, pixel=1 / 1200, seed=0):
     return raster(path, noise(size, size, seed=seed), (lon - half, lat + half, pixel))
 
 
+def constant(path, value, west=10, size=100, dtype="f4", **profile):
+    """One value over the square degree whose north-west corner is at `west`, 47°N."""
+    return raster(path, np.full((size, size), value, dtype), (west, 47, 1 / size), **profile)
+
+
+def vrt(path, *members, size=100, spans=1):
+    """Members that are each `spans` degrees wide, side by side from 10°E."""
+    width, sources = size * spans, []
+    for i, name in enumerate(members):
+        relative, box = int(name[0] != "/" and ":" not in name), f'xSize="{width}" ySize="{size}"'
+        sources.append(
+            f'<SimpleSource><SourceFilename relativeToVRT="{relative}">{escape(name)}'
+            f'</SourceFilename><SourceBand>1</SourceBand><SrcRect xOff="0" yOff="0" {box}/>'
+            f'<DstRect xOff="{i * width}" yOff="0" {box}/></SimpleSource>'
+        )
+    path.write_text(
+        f'<VRTDataset rasterXSize="{width * len(members)}" rasterYSize="{size}">'
+        f"<SRS>EPSG:4326</SRS><GeoTransform>10, {1 / size}, 0, 47, 0, {-1 / size}</GeoTransform>"
+        '<VRTRasterBand dataType="Float32" band="1"><NoDataValue>-9999</NoDataValue>'
+        f"{''.join(sources)}</VRTRasterBand></VRTDataset>"
+    )
+    return path
+
+
+@contextmanager
+def keeping_its_time(path):
+    before = path.stat()
+    yield
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def at(store, lon, lat, **options):
+    """The only layer's values at points, as plain numbers."""
+    (values,) = store.sample(lon, lat, **options).values()
+    return values.tolist()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def plan_of(*sources, **options):
     return survey(list(map(str, sources)), Options(**options), None)
 
@@ -65,9 +109,9 @@ def build(url, *sources, prune=False, **options):
     plan = stamped(
         survey(list(map(str, sources)), Options(**options), past, target.url, prune), past
     )
-    work = Write(establish(target, past, plan))
-    store = subzarr.open(url, "r+")
-    Index(store).append([row for column in plan.columns.tolist() for row in work(column)])
+    work, store = Write(establish(target, past, plan)), subzarr.open(url, "r+")
+    columns = changes_for(store, past, plan, prune).write.tolist()
+    Index(store).append([row for column in columns for row in work(column)])
     publish(store, Manifest(True, plan.columns))
     return store
 

@@ -31,7 +31,7 @@ class Areas:
         self.frame, self._count = frame, len(subtree.ranks)
         self._patches, rest = patches.fit(subtree, frame, invert(transform), boxes, tolerance)
         rings = outlines.trace(rest, subtree, frame, None if conserve else invert(transform))
-        self._rings = list(rings)
+        self._rings, self.traced = list(rings), rest - subtree.ranks.start
         self.sizes = self._measure() if conserve else NO_SIZES
 
     def overlaps(self, transform: Transform, shape: Shape) -> Iterator[Overlaps]:

@@ -22,7 +22,7 @@ from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pairs, pixel_at
 _MIXED = -1
 _FULL = 1 - 2e-5  # weights add up to 1 only to within their rounding
 _NO_GAP = 1 - 2e-6  # a smaller gap in an occluder is as little as a weight that counts as none
-_OUTLINE_ERROR = 5e-4  # how far whole cells' outlines, and those of their remainders, may disagree
+_OUTLINE_ERROR = 5e-4  # in area, between a cell as it is traced and as it is cut
 _SLIVER = 1e-6  # of a pixel: rasters that overlap by less only meet
 
 
@@ -147,8 +147,8 @@ class Claims:
         self._ever_contested.append(np.unique(np.concatenate([np.empty(0, np.int32), *self._held])))
         return self._ever_contested[-1]
 
-    def complete(self) -> NDArray[np.int32]:
-        """The cells that were contested, and of which all the rasters together leave nothing."""
+    def nearly_full(self) -> NDArray[np.int32]:
+        """The cells that were contested, and are full but for the error of a traced outline."""
         cells = np.unique(np.concatenate([np.empty(0, np.int32), *self._ever_contested]))
         return cells[self._taken[cells] > 1 - _OUTLINE_ERROR]
 

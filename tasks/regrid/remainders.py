@@ -52,7 +52,9 @@ class _Facets(NamedTuple):
     anchors: Floats  # its cell's centre; a plane that repeats is taken in the repeat around that
 
     def pick(self, index: NDArray | slice) -> "_Facets":
-        return self._make(field[index] for field in self)
+        return _Facets(
+            self.cells[index], self.shares[index], self.corners[index], self.anchors[index]
+        )
 
 
 class _View(NamedTuple):

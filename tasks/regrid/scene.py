@@ -48,7 +48,7 @@ class Scene:
     def by_area(self, kind: type[Reducer]) -> list[Reducer]:
         """Each band, reduced over the pixels that overlap each cell."""
         reduced, claims = [kind(self._count) for _ in range(self._bands)], self._claims()
-        per_area = kind is reducers.Sum
+        per_area, traced = kind is reducers.Sum, [np.empty(0, np.int64)]
         # A contested cell may lie in any repeat, so a raster's repeats share one turn.
         for origin, turn in groupby(
             enumerate(self._areas(per_area)), lambda p: self._origins[p[0]]
@@ -60,6 +60,7 @@ class Scene:
                 )
             for i, areas, pixels in own:
                 raster = self._placed[i].raster
+                traced.append(areas.traced)
                 for overlaps in areas.overlaps(raster.transform, raster.shape):
                     for band, reducer in enumerate(reduced):
                         reducer.add(self._left(claims, band, i, overlaps, pixels()), pixels()[band])
@@ -73,7 +74,7 @@ class Scene:
                         taken.take(left, pixels()[band])
                         reduced[band].add(left, pixels()[band])
         for reducer, taken in zip(reduced, claims, strict=False):
-            reducer.complete(taken.complete())
+            reducer.complete(np.intersect1d(taken.nearly_full(), np.concatenate(traced)))
         return reduced
 
     def nearest(self) -> list[Reducer]:

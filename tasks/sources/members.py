@@ -1,10 +1,11 @@
 """The other files that a raster's pixels depend on: a VRT's members, an ENVI header, and so on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import rasterio
 
-from subzarr.errors import InputError
+from subzarr.errors import InputError, SourceError
 from subzarr.layout.targets import CONNECTIONS, concurrently, is_local
 from subzarr.tasks.sources import access, names
 from subzarr.tasks.sources.cut_files import check_whole
@@ -13,6 +14,7 @@ from subzarr.tasks.sources.listing import Lister
 from subzarr.tasks.sources.opening import Files, open_raster
 from subzarr.tasks.sources.vrt import Member, Vrt
 
+_FIRST_PIXEL = ((0, 1), (0, 1))  # some formats open their data only to read it
 _DEEPEST = 16  # VRTs within VRTs
 # These fetch rasters that no listing or header names, so a change or a failure would go unseen.
 _CATALOGUE_DRIVERS = {
@@ -45,9 +47,19 @@ def members_of(
                 f"{location.name} is a VRT whose members cannot be checked; keep it outside any "
                 "archive, under a name that ends in .vrt"
             )
-    elif files.exploring:
-        raster.read(1, window=((0, 1), (0, 1)))  # some formats open their data only now
-    return [url for url in files.opened if url != location.url]
+        return []
+    if not files.exploring:
+        return []
+    used = list(raster.files) if is_local(location.url) and location.form == "{}" else []
+    if used:  # GDAL's own list is short of some files, and not every format works when traced
+        with (
+            suppress(SourceError),
+            open_raster(files := Files(location, None, traced=True)) as again,
+        ):
+            again.read(1, window=_FIRST_PIXEL)
+    else:
+        raster.read(1, window=_FIRST_PIXEL)
+    return [url for url in (*used, *files.opened) if url != location.url]
 
 
 def _in_vrt(url: str, lister: Lister, depth: int) -> list[str]:

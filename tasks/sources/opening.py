@@ -8,16 +8,15 @@ GDAL's worker threads cannot call an opener, and drop the errors that they meet,
 import contextvars
 import io
 import itertools
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import rasterio
-from rasterio._vsiopener import _opener_registration
+from rasterio._vsiopener import _OPEN_FILE_EXIT_STACKS, _opener_registration
 from rasterio.abc import FileContainer
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.session import DummySession
@@ -53,25 +52,33 @@ class Files:
 
     Those are the `members` and what the listing found, so GDAL's guesses at sidecars cost no
     request. With no `members`, each guess is looked up, and `opened` tells which were used.
+    Local files are opened directly, unless they are to be `traced` in that way too.
     """
 
     _numbers = itertools.count()
 
-    def __init__(self, location: Location, members: Mapping[str, int] | None) -> None:
+    def __init__(
+        self, location: Location, members: Mapping[str, int] | None, traced: bool = False
+    ) -> None:
         self.location, self.number = location, next(self._numbers)
         self.opened: dict[str, None] = {}  # an ordered set
         self.errors: list[Exception] = []
-        self.exploring = members is None
+        self.exploring, self._traced = members is None, traced
         self._sizes = {url: size for url, size, _ in location.sidecars}
         self._sizes |= {**(members or {}), location.url: location.size}
         self._last: RemoteFile | None = None
 
     def path_of(self, url: str) -> str:
         """GDAL's path for a file. The number keeps GDAL's caches from outliving this opening."""
-        if is_local(url) and not (self.exploring or names.is_vrt(url)):
+        if is_local(url) and not (self._traced or names.is_vrt(url)):
             return url
         protocol, _, rest = url.rpartition("://")
-        return f"{_prefix()}{self.number}/{protocol or 'file'}/{rest.lstrip('/')}"
+        path = f"{_PREFIX}{self.number}/{protocol or 'file'}/{rest.lstrip('/')}"
+        if url.lower().endswith((".tif", ".tiff", ".vrt")):
+            return path
+        # GDAL's cache stands between for two faults. An opener cannot say that a file has ended,
+        # so text sidecars seem empty; and GDAL 3.12 closes an archive twice, which would crash.
+        return f"/vsicached?file={quote(path)}"
 
     def size(self, url: str) -> int:
         """0 if the file is not there."""
@@ -94,7 +101,7 @@ class Files:
 
     def with_urls(self, message: str) -> str:
         """A message of GDAL's, with the names that the user knows."""
-        first, *rest = message.split(f"{_prefix()}{self.number}/")
+        first, *rest = message.replace("/vsicached?file=", "").split(f"{_PREFIX}{self.number}/")
         return first + "".join(map(_url_of, rest))
 
 
@@ -145,22 +152,12 @@ class _Opener(FileContainer):
         raise PermissionError(path)
 
 
-_opener, _registering = _Opener(), threading.Lock()
-
-
-@cache
-def _registration() -> tuple[str, contextvars.Context, Any]:
-    """Register the opener for good, since GDAL's table of file systems has no lock."""
-    context, registration = contextvars.Context(), _opener_registration("-", _opener)
-    return context.run(registration.__enter__).removesuffix("-"), context, registration
-
-
-def _prefix() -> str:
-    with _registering:
-        prefix, context, _ = _registration()
-    for variable, value in context.items():  # where rasterio looks for the opener
-        variable.set(value)
-    return prefix
+# Registered once and for good, since GDAL's table of file systems has no lock. rasterio keeps its
+# state in context variables, which threads must share: one may close a file that another opened.
+_opener, _context = _Opener(), contextvars.Context()
+_registration = _opener_registration("-", _opener)
+_PREFIX = _context.run(_registration.__enter__).removesuffix("-")
+_context.run(_OPEN_FILE_EXIT_STACKS.set, {})
 
 
 @contextmanager
@@ -170,6 +167,8 @@ def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
     _opener.open_sources[str(files.number)] = files
     try:
         with ExitStack() as stack:
+            for variable, value in _context.items():
+                stack.callback(variable.reset, variable.set(value))
             stack.enter_context(rasterio.Env(session=DummySession(), **_SETTINGS))
             if names.needs_a_real_file(location.name) and not is_local(location.url):
                 name = location.url.partition("?")[0].rpartition("/")[2]

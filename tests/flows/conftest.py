@@ -3,7 +3,6 @@ import shutil
 import pytest
 
 from subzarr.infra.synthetic import write_tiles
-from subzarr.tasks import columns
 from tests.helpers import build, objects
 
 
@@ -27,9 +26,3 @@ def clean(pristine, tmp_path_factory):
     return {
         n: objects(build(folder / str(n), pristine, level=10, ancestor_level=n).url) for n in (5, 6)
     }
-
-
-@pytest.fixture
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(columns.column_task, "retry_delay_seconds", [0.05, 0.1])
-    monkeypatch.setattr("subzarr.layout.retries._PAUSES", (0.01, 0.01))
