@@ -126,7 +126,7 @@ class ColumnCodec:
             if isinstance(self.compressor, numcodecs.Blosc):
                 self.compressor.decode(data, out=out)
             else:
-                plain = self.compressor.decode(data) if self.compressor else data
+                plain = _inflate(self.compressor, data, out.nbytes) if self.compressor else data
                 out[:] = np.frombuffer(plain, self.dtype).reshape(out.shape)
         except Exception as error:  # each compressor has errors of its own
             raise DamagedError(f"a chunk does not decode: {error}") from None
@@ -138,6 +138,15 @@ def _compressor(name: str, config: Mapping[str, Any]) -> numcodecs.abc.Codec:
         shuffle, blocksize = _SHUFFLES[config["shuffle"]], config.get("blocksize", 0)
         return numcodecs.Blosc(config["cname"], config["clevel"], shuffle, blocksize)
     return numcodecs.get_codec({"id": name, **config})
+
+
+def _inflate(compressor: numcodecs.abc.Codec, data: bytes, size: int) -> bytes:
+    """At most a byte past `size`, so that a damaged chunk cannot fill the memory."""
+    if compressor.codec_id not in ("gzip", "zstd"):
+        return compressor.decode(data)
+    import pyarrow as pa  # which can stop part of the way, as numcodecs cannot
+
+    return pa.CompressedInputStream(pa.BufferReader(data), compressor.codec_id).read(size + 1)
 
 
 def _crc(data: bytes) -> bytes:

@@ -246,7 +246,9 @@ def read_array(target: Target, group: Group, name: str, layout: Layout, dimensio
 
 def _meaning(array: Array) -> str:
     """All that decides what values an array's bytes give."""
-    return repr((array.codec, array.key_format, array.layer.dtype, array.layer.packing))
+    return repr(
+        (array.codec, array.key_format, array.layer.dtype, array.layer.method, array.layer.packing)
+    )
 
 
 def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: str) -> Array:

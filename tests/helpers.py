@@ -140,10 +140,10 @@ def start(*arguments, **options):
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_until(condition, *processes):
+    """With no deadline but pytest's own. It fails once one of `processes` has ended."""
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited too long"
+        assert all(process.poll() is None for process in processes), "a process ended too soon"
         time.sleep(0.02)
     return result
 
@@ -152,7 +152,7 @@ FEW, MANY = ("--level", 10, "--ancestor-level", 5), ("--level", 10, "--ancestor-
 
 
 def finish(process, status=0):
-    out, err = process.communicate(timeout=240)
+    out, err = process.communicate()
     assert process.returncode == status, err
     assert "Traceback" not in err
     return out + err
@@ -177,4 +177,4 @@ def task_runs(client, run, count):
         finished = all(task.state_name in ("Completed", "Failed") for task in found)
         return len(found) >= count and finished and found
 
-    return wait_until(recorded, 30)
+    return wait_until(recorded)

@@ -6,6 +6,13 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+_REFUSALS = {
+    "403": (403, "AccessDenied"),
+    "429": (429, "TooManyRequests"),
+    "503": (503, "SlowDown"),
+    "ExpiredToken": (400, "ExpiredToken"),
+}
+
 
 class Request(NamedTuple):
     method: str
@@ -15,7 +22,7 @@ class Request(NamedTuple):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` may give "503", "hang" or "lose reply"."""
+    """`fault(method, path)` may give "hang", "lose reply", or one of `_REFUSALS`."""
 
     request_queue_size = 128
 
@@ -52,9 +59,16 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = self.server.fault(self.command, self.path)
-        time.sleep(2 if fault == "hang" else self.server.delay)
-        status, headers, data = 503, [("Content-Length", "0")], b""
-        if fault not in ("503", "hang"):
+        time.sleep(self.server.delay)
+        status, headers, data = 503, [], b""
+        if fault == "hang":
+            self.rfile.read(1)  # until the client gives up
+        elif fault in _REFUSALS:
+            status, code = _REFUSALS[fault]
+            error = f"<Error><Code>{code}</Code><Message>Refused</Message></Error>".encode()
+            data = error * (self.command != "HEAD")
+            headers = [("Content-Length", len(data))]
+        else:
             sent = {name: value for name, value in self.headers.items() if name != "Expect"}
             self.upstream.request(self.command, self.path, body or None, sent)
             reply = self.upstream.getresponse()

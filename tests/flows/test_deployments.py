@@ -2,11 +2,13 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 import yaml
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.settings import Settings
 from prefect.settings.legacy import _get_valid_setting_names
@@ -49,13 +51,21 @@ def completed(client, deployment):
 
 
 @pytest.mark.slow
-def test_serve_fires_a_schedule(tmp_path, tiles, prefect, clean, monkeypatch):
+def test_serve_fires_a_schedule_on_a_server_that_only_its_owner_can_use(
+    tmp_path, tiles, clean, monkeypatch
+):
     url = with_a_hole(tmp_path, tiles)
     monkeypatch.setenv("PREFECT_RUNNER_POLL_FREQUENCY", "1")
-    with stopped_afterwards(
-        start("serve", url, "--cron", EVERY_TEN_SECONDS, stdout=None, stderr=None)
-    ):
-        wait_until(lambda: len(deployments_of(prefect, url)) == 3)
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    with (log := tmp_path / "log").open("w") as file:
+        process = start("serve", url, "--cron", EVERY_TEN_SECONDS, stdout=file, stderr=file)
+    with stopped_afterwards(process), ExitStack() as stack:
+        pattern = r"API is at (\S+)\n.* the text in (\S+)\n"
+        api, secret = wait_until(lambda: re.search(pattern, log.read_text()), process).groups()
+        password = Path(secret).read_text().strip()
+        assert Path(secret).stat().st_mode & 0o077 == 0 and password not in log.read_text()
+        prefect = stack.enter_context(SyncPrefectClient(api, auth_string=password))
+        wait_until(lambda: len(deployments_of(prefect, url)) == 3, process)
         served = deployments_of(prefect, url)
         assert {name: len(d.schedules) for name, d in served.items()} == {
             "build": 1,
@@ -124,6 +134,10 @@ def test_the_container_files_agree_with_the_project():
             volume.split(":")[0] in compose["volumes"] for volume in service.get("volumes", [])
         )
         settings += [name for name in service["environment"] if name.startswith("PREFECT_")]
+    server = services["prefect"]["environment"]
+    assert ":?" in server["PREFECT_SERVER_API_AUTH_STRING"]  # it does not start without one
+    assert server["PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS"] == "http://127.0.0.1:4200"
+    assert services["minio"]["image"].startswith("quay.io/")
     assert set(settings) <= _get_valid_setting_names(Settings)
     copied = {
         name for line in re.findall(r"^COPY (.*) \S+$", dockerfile, re.M) for name in line.split()

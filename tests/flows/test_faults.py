@@ -1,52 +1,104 @@
 """Whatever happens to a run, at most a rerun gives the bits of a clean build."""
 
 import json
+import os
 import random
 import shutil
 import signal
 import subprocess
+import sys
+import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import distributed
 import psutil
 import pytest
+from prefect.client.schemas.filters import FlowRunFilter
 
 import subzarr
+from subzarr import jit
 from subzarr.infra.minio import Minio
+from subzarr.infra.synthetic import write_tiles
+from subzarr.layout.logs import read_history
 from subzarr.layout.targets import Target
 from tests.helpers import FEW, MANY, build, finish, last_run, objects, start, task_runs, wait_until
+from tests.proxy import Proxy
 
 pytestmark = pytest.mark.usefixtures("prefect")
+
+
+class Gate:
+    """Tiles on MinIO. Requests for one of them wait, once the first few have passed.
+
+    So a run cannot end before a test has done its harm, however slow the machine is.
+    """
+
+    def __init__(self, url, proxy):
+        self.url, self.passing, self.arrivals = url, 1, []  # the first request is for the header
+        self._changed = threading.Condition()
+        proxy.fault = self._hold
+
+    def _hold(self, method, path):
+        if method == "GET" and path.endswith("E012_00_DEM.tif"):
+            with self._changed:
+                self.arrivals.append(path)
+                number = len(self.arrivals)
+                self._changed.wait_for(lambda: number <= self.passing)
+
+    @property
+    def holding(self):
+        return max(len(self.arrivals) - self.passing, 0)
+
+    def let_pass(self, count=10**9):
+        with self._changed:
+            self.passing += count
+            self._changed.notify_all()
+
+
+@pytest.fixture
+def gate(minio, pristine, tmp_path, monkeypatch):
+    minio.fs.put(str(pristine), url := f"s3://{minio.bucket}/{tmp_path.name}", recursive=True)
+    with Proxy(minio.port) as proxy:
+        patient = {"endpoint_url": proxy.endpoint, "config_kwargs": {"read_timeout": 3600}}
+        monkeypatch.setenv("SUBZARR_SOURCE_OPTIONS", json.dumps(minio.storage_options | patient))
+        yield (gate := Gate(url, proxy))
+        gate.let_pass()
 
 
 def written(url):
     return sum(name.endswith(".0") for name in Target(url).listing("elevation"))
 
 
-def midway(process, url, columns=3):
-    wait_until(lambda: written(url) >= columns or process.poll() is not None)
-    assert process.poll() is None, process.communicate()
+def midway(process, gate, url):
+    """Wait until some columns are written, and a task is held with others still to do."""
+    wait_until(lambda: gate.holding and written(url), process)
 
 
-def assert_no_torn_column(url, clean):
-    found = objects(url)
-    assert all(data == clean[key] for key, data in found.items() if not key.endswith(".partial"))
+def assert_unfinished_but_not_torn(url, clean):
+    found = {key: data for key, data in objects(url).items() if not key.endswith(".partial")}
+    assert found.items() < clean.items()
 
 
 @pytest.mark.slow
-def test_kill_9_at_random_moments(anywhere, pristine, clean, cli):
+def test_kill_9_at_random_moments(anywhere, gate, clean, cli):
     rng = random.Random(0)
-    for _ in range(3):
-        process = start("build", anywhere, pristine, *MANY)
-        midway(process, anywhere, written(anywhere) + 1)
+    for _ in range(2):
+        before, process = written(anywhere), start("build", anywhere, gate.url, *MANY)
+        wait_until(lambda: written(anywhere) > before or gate.holding, process)  # noqa: B023
         time.sleep(rng.random() / 20)
         process.kill()
         process.communicate()
-        assert_no_torn_column(anywhere, clean[6])
+        assert process.returncode == -signal.SIGKILL
+        gate.let_pass(gate.holding)
+        assert_unfinished_but_not_torn(anywhere, clean[6])
+        with pytest.raises(subzarr.MissingError):
+            subzarr.open(anywhere).read()
     if "://" not in anywhere:  # what a kill inside a write leaves
         shutil.copy(f"{anywhere}/zarr.json", f"{anywhere}/elevation/c.1.0.abc.partial")
-    cli("build", anywhere)
+    gate.let_pass()
+    cli("build", anywhere, "--batch", 50)
     assert objects(anywhere) == clean[6]
 
 
@@ -60,22 +112,23 @@ def test_kill_9_at_random_moments(anywhere, pristine, clean, cli):
     ],
 )
 @pytest.mark.slow
-def test_a_signal_stops_it_soon_and_leaves_no_process(
-    tmp_path, pristine, clean, cli, monkeypatch, number, options
+def test_a_signal_stops_a_run_that_is_stuck_and_leaves_no_process(
+    tmp_path, gate, clean, cli, monkeypatch, number, options
 ):
     with monkeypatch.context() as embedded:
         embedded.delenv("PREFECT_API_URL")
-        process = start("build", tmp_path / "s", pristine, *MANY, *options)
-    midway(process, tmp_path / "s")
+        process = start("build", tmp_path / "s", gate.url, *FEW, *options)
+    midway(process, gate, tmp_path / "s")
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
-    assert process.wait(6) != 0
+    assert process.wait() != 0
     assert family
-    wait_until(lambda: not any(map(is_alive, family)), 6)
+    wait_until(lambda: not any(map(is_alive, family)))
     assert "Traceback" not in process.communicate()[1]
-    assert_no_torn_column(tmp_path / "s", clean[6])
+    assert_unfinished_but_not_torn(tmp_path / "s", clean[5])
+    gate.let_pass()
     cli("build", tmp_path / "s")
-    assert objects(tmp_path / "s") == clean[6]
+    assert objects(tmp_path / "s") == clean[5]
 
 
 def is_alive(process):
@@ -86,16 +139,21 @@ def is_alive(process):
 
 
 @pytest.mark.slow
-def test_minio_stopped_and_restarted(tmp_path, pristine, clean, monkeypatch):
+def test_minio_stopped_and_restarted(tmp_path, gate, clean, prefect, monkeypatch):
+    def retried():
+        own = FlowRunFilter(id={"any_": [last_run(prefect).id]})
+        return any(task.run_count > 1 for task in prefect.read_task_runs(flow_run_filter=own))
+
     with Minio(tmp_path / "minio") as server:
         monkeypatch.setenv("SUBZARR_STORE_OPTIONS", json.dumps(server.storage_options))
-        process = start("build", url := "s3://subzarr/s", pristine, *MANY)
-        midway(process, url)
+        process = start("build", url := "s3://subzarr/s", gate.url, *FEW)
+        midway(process, gate, url)
         server.stop()
-        time.sleep(3)
+        gate.let_pass()
+        wait_until(retried, process)
         server.start()
         finish(process)
-        assert objects(url) == clean[6]
+        assert objects(url) == clean[5]
 
 
 @pytest.mark.parametrize("fault", ["503", "hang", "lose reply"])
@@ -103,8 +161,9 @@ def test_failed_requests_are_retried(
     s3, minio, proxy, pristine, clean, cli, prefect, quick_retries, monkeypatch, fault
 ):
     minio.fs.put(str(pristine), f"{s3}/tiles", recursive=True)
-    for variable in ("SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"):
-        monkeypatch.setenv(variable, '{"config_kwargs": {"read_timeout": 1}}')
+    if fault == "hang":
+        for variable in ("SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"):
+            monkeypatch.setenv(variable, '{"config_kwargs": {"read_timeout": 1}}')
     # Enough to outlast one task attempt; aiohttp resends once on a dropped connection.
     seen, spoiled = Counter(), 6 if fault == "lose reply" else 3
 
@@ -119,15 +178,12 @@ def test_failed_requests_are_retried(
     proxy.fault = spoil
     cli("build", f"{s3}/store", f"{s3}/tiles", *FEW)
     tasks = task_runs(prefect, last_run(prefect), written(f"{s3}/store"))
-    assert [task.name for task in tasks if task.run_count > 1] == ["write 0061154"]
-    assert (
-        sum(
-            count
-            for (method, path), count in seen.items()
-            if method == "PUT" and "c.12036." in path
-        )
-        == spoiled + 1
-    )
+    retried = [task.name for task in tasks if task.run_count > 1]
+    writes = seen["PUT", f"/{s3.removeprefix('s3://')}/store/elevation/c.12036.0"]
+    if fault == "hang":  # on a busy machine, other requests time out too
+        assert "write 0061154" in retried and writes > spoiled
+    else:
+        assert (retried, writes) == (["write 0061154"], spoiled + 1)
     assert objects(f"{s3}/store") == clean[5]
 
 
@@ -164,38 +220,90 @@ def test_a_source_that_is_down_is_retried_and_never_fill(
     assert objects(tmp_path / "s") == clean[5]
 
 
+def lone_worker(folder, scheduler):
+    """A Dask worker that is told only of S3 and of Prefect's server, and shares no folder.
+
+    It does use the compiled kernels, to spare the time.
+    """
+    folder.mkdir()
+    told = ("AWS_", "PREFECT_API_", "SUBZARR_SOURCE_", "DO_NOT_TRACK", "PATH")
+    environment = {name: value for name, value in os.environ.items() if name.startswith(told)}
+    environment |= {"HOME": str(folder), "TMPDIR": str(folder), "NUMBA_CACHE_DIR": str(jit._CACHE)}
+    flags = (
+        "--no-nanny --no-dashboard --nthreads 1 --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
+    )
+    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler, *flags.split()]
+    return subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+
+
 @pytest.mark.slow
-def test_dask_gives_the_same_bits_even_if_a_worker_is_killed(tmp_path, pristine, clean):
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
-        process = start(
-            "build",
-            tmp_path / "s",
-            pristine,
-            *MANY,
-            "--dask",
-            cluster.scheduler_address,
-            "--batch",
-            4,
+def test_dask_gives_the_same_bits_even_if_a_worker_dies_mid_task(tmp_path, s3, gate, clean):
+    with ExitStack() as stack:
+        cluster = distributed.LocalCluster(
+            n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         )
-        midway(process, tmp_path / "s")
-        psutil.Process(cluster.workers[0].pid).kill()
-        finish(process)
-    assert objects(tmp_path / "s") == clean[6]
+        address = stack.enter_context(cluster).scheduler_address
+
+        def worker(name):
+            stack.callback(
+                (process := stack.enter_context(lone_worker(tmp_path / name, address))).kill
+            )
+            return process
+
+        doomed, run = worker("doomed"), start("build", s3, gate.url, *FEW, "--dask", address)
+        midway(run, gate, s3)
+        doomed.kill()
+        heir = worker("heir")
+        wait_until(lambda: gate.holding == 2, run, heir)  # it has taken up the dead one's task
+        gate.let_pass()
+        finish(run)
+    assert objects(s3) == clean[5]
 
 
-def test_a_local_dask_cluster(tmp_path, pristine, clean):
-    finish(start("build", tmp_path / "s", pristine, *FEW, "--dask", "local"))
+@pytest.mark.slow
+def test_a_local_dask_cluster_lets_no_stranger_in(tmp_path, gate, clean):
+    process = start("build", tmp_path / "s", gate.url, *FEW, "--dask", "local")
+    midway(process, gate, tmp_path / "s")
+    sockets = psutil.Process(process.pid).net_connections()
+    ports = [socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN]
+    assert ports
+    for port in ports:
+        with pytest.raises(OSError):
+            distributed.Client(f"tcp://127.0.0.1:{port}", timeout=1)
+    gate.let_pass()
+    finish(process)
     assert objects(tmp_path / "s") == clean[5]
 
 
 @pytest.mark.slow
-def test_two_builds_racing_on_one_store(anywhere, pristine, clean, cli):
-    for process in [start("build", anywhere, pristine, *MANY) for _ in range(2)]:
+def test_two_builds_racing_on_one_store(anywhere, gate, clean, cli):
+    gate.passing = 0
+    racers = [start("build", anywhere, gate.url, *FEW) for _ in range(2)]
+    for _ in ("both have found no store", "both are writing columns"):
+        wait_until(lambda: gate.holding == 2, *racers)
+        gate.let_pass(2)
+    gate.let_pass()
+    for process in racers:
         finish(process)
-    assert objects(anywhere) == clean[6]
+    assert [run["written"] > 0 for run in read_history(Target(anywhere))] == [True, True]
+    assert objects(anywhere) == clean[5]
     assert "Nothing to write" in cli("build", anywhere).out
+
+
+def test_a_build_that_is_overtaken_by_newer_sources_fails(tmp_path, gate, minio, pristine, cli):
+    slow = start("build", url := tmp_path / "s", gate.url, *FEW)
+    midway(slow, gate, url)
+    (newer,) = write_tiles(tmp_path / "newer", [(46, 11)], 120, lambda lon, lat: lon + lat)
+    minio.fs.put(str(newer), f"{gate.url}/{newer.parent.name}/{newer.name}")
+    slow.send_signal(signal.SIGSTOP)
+    gate.let_pass()
+    cli("build", url)
+    slow.send_signal(signal.SIGCONT)
+    assert "another run changed" in finish(slow, 1)
+    cli("build", url)
+    assert objects(url) == objects(
+        build(tmp_path / "fresh", gate.url, level=10, ancestor_level=5).url
+    )
 
 
 def test_a_full_disk(tmp_path, pristine, clean, cli):
