@@ -157,7 +157,8 @@ class Target:
 
     def get(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """An object or part of it; None if it is missing. A negative start counts from the end."""
-        if start and start < 0 and "abfs" in self._fs.protocol:  # Azure has no such ranges
+        # Azure, and Google's emulators, would answer that with the whole object.
+        if start and start < 0 and self.url.partition("://")[0] in _PACKAGES:
             start = max((self.size(key) or 0) + start, 0)
         try:
             data = self._call(self._fs.cat_file, key, start=start, end=end)

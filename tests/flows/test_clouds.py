@@ -10,7 +10,7 @@ import subprocess
 import sys
 import uuid
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import fsspec
@@ -84,7 +84,8 @@ def cloud(request, monkeypatch):
     protocol, port = request.param, request.getfixturevalue(request.param)
     fs = fsspec.filesystem(protocol, **options_for(protocol, f"http://127.0.0.1:{port}"))
     if protocol == "az":
-        fs.makedirs("subzarr", exist_ok=True)
+        with suppress(FileExistsError):
+            fs.mkdir("subzarr")
     with Proxy(port) as proxy:
         for variable in ("SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"):
             monkeypatch.setenv(variable, json.dumps(options_for(protocol, proxy.endpoint)))
@@ -111,6 +112,8 @@ def test_a_busy_service_is_asked_again(cloud, quick_retries, status):
     store, seen = subzarr.create(cloud.url, subzarr.Layout(4, 2), {"a": "float32"}), Counter()
 
     def first_of_each(method, path):
+        if "revisions" in path:
+            return None  # one listing can be several requests
         seen[method, path] += 1
         return status if seen[method, path] == 1 else None
 

@@ -1,5 +1,6 @@
 """Whatever happens to a run, at most a rerun gives the bits of a clean build."""
 
+import asyncio
 import json
 import os
 import random
@@ -269,7 +270,7 @@ def test_a_local_dask_cluster_lets_no_stranger_in(tmp_path, gate, clean):
     assert ports
     for port in ports:
         with pytest.raises(OSError):
-            distributed.Client(f"tcp://127.0.0.1:{port}", timeout=1)
+            asyncio.run(asyncio.wait_for(distributed.comm.connect(f"tcp://127.0.0.1:{port}", 1), 2))
     gate.let_pass()
     finish(process)
     assert objects(tmp_path / "s") == clean[5]

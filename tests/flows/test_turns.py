@@ -11,8 +11,12 @@ from contextlib import contextmanager
 
 import pytest
 from prefect import get_client
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.events.worker import EventsWorker
 from prefect.flow_engine import run_flow
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.states import Pending
 from prefect.types.entrypoint import EntrypointType
 
 from subzarr.flows import store_flow, turns
@@ -36,10 +40,12 @@ class Runs:
     def __init__(self, url, pool, monkeypatch):
         self.go, self.computing, self.waiting = threading.Event(), threading.Event(), []
         self._url, self._pool = url, pool
-        served = build_flow.to_deployment(
-            uuid.uuid4().hex, entrypoint_type=EntrypointType.MODULE_PATH
-        )
-        self._deployment = served.apply()
+        self._deployment = build_flow.to_deployment(
+            uuid.uuid4().hex,
+            cron="0 2 * * *",
+            parameters={"store": url},
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        ).apply()
         compute, acquire = work.compute, turns._acquire
 
         def held(*arguments):
@@ -53,8 +59,18 @@ class Runs:
     def start(self, scheduled=False, **parameters):
         parameters = {"store": self._url, **parameters}
         with get_client(sync_client=True) as client:
-            run = client.create_flow_run_from_deployment(self._deployment, parameters=parameters)
-        run.auto_scheduled = scheduled
+            if scheduled:
+                own = DeploymentFilter(id={"any_": [self._deployment]})
+                due = FlowRunFilter(state={"type": {"any_": ["SCHEDULED"]}})
+                client.request("POST", f"/deployments/{self._deployment}/schedule", json={})
+                runs = client.read_flow_runs(deployment_filter=own, flow_run_filter=due)
+                run = next(run for run in runs if run.auto_scheduled)
+            else:
+                run = client.create_flow_run_from_deployment(
+                    self._deployment, parameters=parameters
+                )
+            client.set_flow_run_state(run.id, Pending(), force=True)  # as a worker would
+            run = client.read_flow_run(run.id)
         return self._pool.submit(
             contextvars.copy_context().run,
             run_flow,
@@ -125,6 +141,8 @@ def plain_server(port):
             with get_client(sync_client=True) as client:
                 wait_until(lambda: not client.api_healthcheck(), server)
                 yield client
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
         finally:
             server.kill()
 
