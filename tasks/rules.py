@@ -9,13 +9,16 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from subzarr.layout.grid import lattice, z7
 from subzarr.layout.index import Entries
 from subzarr.layout.runs import Integers
 from subzarr.layout.targets import is_local
 from subzarr.tasks import defaults
 from subzarr.tasks.plan import Plan
+from subzarr.tasks.regrid.frames import frame_of
 from subzarr.tasks.regrid.mosaic import occluders
 from subzarr.tasks.sources import gaps, names
+from subzarr.tasks.sources.files import LONLAT
 from subzarr.tasks.sources.reading import Piece
 
 RULE = 2
@@ -50,6 +53,20 @@ def _read_on_threads(plan: Plan, column: int) -> bool:
     )
 
 
+def _at_a_maps_end(plan: Plan, column: int) -> bool:
+    """A strip was left out along the limb of a disc."""
+    layout = plan.recipe.layout
+    if plan.recipe.method == "sum":  # which keeps its cells whole
+        return False
+    root = z7.signed(z7.unrank([column], layout.ancestor_level))
+    around = lattice.points_around(root, lattice.CORNERS * 1.5)
+    return any(
+        np.isnan(frame_of(layout.grid.placement, r.crs, r.transform).place(around)[0]).any()
+        for r in plan.rasters(column)
+        if r.crs != LONLAT
+    )
+
+
 def _pieces(plan: Plan, column: int) -> list[Piece]:
     return [plan.pieces[number] for number in plan.piece_numbers(column)]
 
@@ -59,6 +76,7 @@ _FIXES: list[tuple[int, Callable[[Plan, int], bool]]] = [
     (2, _overlaps_across_grids),
     (2, _tiny_pixels),
     (2, _read_on_threads),
+    (2, _at_a_maps_end),
 ]
 
 

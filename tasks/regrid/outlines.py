@@ -25,6 +25,7 @@ _BULGE = 3e-4  # of a cell's area, between an edge's halves and its chord
 _LONG = 0.05  # radians; a longer edge could hide an S-curve from the test at its middle
 _UNEVEN = 3e-3  # change of the plane's scale across a polygon, by the root of its share of the cell
 _QUARTERINGS = 4
+_LIMB_HALVINGS = 12
 
 
 class Rings(NamedTuple):
@@ -86,6 +87,8 @@ def _split_until_even(
         even = (change * np.sqrt(shares) <= _UNEVEN) | (in_one_pixel & (change < 0.1))
         done = even if splits_left else seen.all(1)
         yield cells[done], shares[done], corners[done]
+        if not splits_left and (cut := ~done & seen[:, 1:].any(1)).any():
+            yield _up_to_the_limb(frame, cells[cut], shares[cut], corners[cut], seen[cut, 1:])
         split = ~done & (seen.any(1) | (ground.sum(1) > _LONG**2))
         if not split.any():
             return
@@ -99,6 +102,29 @@ def _split_until_even(
         real = (parts[:, :, 1] != parts[:, :, 2]).any(-1)
         shares = (shares[split, None] * areas / areas.sum(1, keepdims=True))[real]
         cells, corners = np.repeat(cells[split], real.sum(1)), parts[real]
+
+
+def _up_to_the_limb(
+    frame: Frame, cells: Integers, shares: Floats, corners: Floats, seen: NDArray[np.bool_]
+) -> tuple[Integers, Floats, Floats]:
+    """The parts of some small triangles that the plane shows, each with four corners."""
+    lone = (seen.sum(1) == 1)[:, None]  # or else one corner alone is unseen
+    order = ((seen == lone).argmax(1)[:, None] + np.arange(3)) % 3
+    first, second, third = np.moveaxis(np.take_along_axis(corners, order[..., None], 1), 1, 0)
+    crossings = []
+    for other in (second, third):
+        inside, outside = np.where(lone, first, other), np.where(lone, other, first)
+        for _ in range(_LIMB_HALVINGS):
+            middle = unit(inside + outside)
+            shown = np.isfinite(frame.place(middle)[0])[:, None]
+            inside, outside = np.where(shown, middle, inside), np.where(shown, outside, middle)
+        crossings.append(inside)
+    a, b = crossings
+    parts = np.where(
+        lone[..., None], np.stack([first, a, b, b], 1), np.stack([a, second, third, b], 1)
+    )
+    area = sum(solid_angle(parts[:, 0], parts[:, k], parts[:, k + 1]) for k in (1, 2))
+    return cells, shares * area / solid_angle(first, second, third), parts
 
 
 class _Vertices(NamedTuple):

@@ -14,7 +14,8 @@ from subzarr.tasks.sources.classes import class_bands
 from subzarr.tasks.sources.files import HEADER_EDITION, LONLAT, Band, Header, Location, SourceFile
 from subzarr.tasks.sources.footprints import footprint
 from subzarr.tasks.sources.listing import Lister
-from subzarr.tasks.sources.members import files_to_explore, members_of, stamp_members
+from subzarr.tasks.sources.members import files_to_explore, members_of, stamp_members, vrt_members
+from subzarr.tasks.sources.names import is_vrt
 from subzarr.tasks.sources.opening import open_raster
 
 _EARTH_RADII = (6.3e6, 6.4e6)
@@ -56,7 +57,9 @@ def read_header(location: Location, source_crs: str | None, lister: Lister) -> S
             classes=class_bands(location, raster),
             shared_nodata=raster.get_tag_item("NODATA_VALUES") or "",
         )
-        used = members_of(files, raster, lister)
+        used = members_of(files, raster)
+    if is_vrt(location.url):
+        used = vrt_members(location.url, lister)
     # The header has all that these say, so statistics that a viewer adds make nothing stale.
     summarised = {url for url, _, _ in location.sidecars if not url.lower().endswith(".hdr")}
     members = stamp_members((url for url in used if url not in summarised), lister)

@@ -27,10 +27,11 @@ def files_to_explore(location: Location) -> Files:
     return Files(location, {} if names.is_self_contained(location.name) else None)
 
 
-def members_of(
-    files: Files, raster: rasterio.DatasetReader, lister: Lister, depth: int = 0
-) -> list[str]:
-    """The URLs of the other files that GDAL reads for an open raster. Refuses a cut file."""
+def members_of(files: Files, raster: rasterio.DatasetReader) -> list[str]:
+    """The URLs of the other files that GDAL reads for an open raster. Refuses a cut file.
+
+    A VRT's come from `vrt_members`, once it is closed.
+    """
     location = files.location
     check_whole(location, raster)
     if raster.driver in _CATALOGUE_DRIVERS:
@@ -39,7 +40,7 @@ def members_of(
             "name those rasters, or a VRT of them"
         )
     if names.is_vrt(location.url):
-        return _in_vrt(location.url, lister, depth)
+        return []
     if raster.driver == "VRT":
         archive = f"{files.path_of(location.url)}/"
         if not all(archive in name for name in raster.files):
@@ -62,13 +63,14 @@ def members_of(
     return [url for url in (*used, *files.opened) if url != location.url]
 
 
-def _in_vrt(url: str, lister: Lister, depth: int) -> list[str]:
+def vrt_members(url: str, lister: Lister, depth: int = 0) -> list[str]:
+    """The URLs of the files that a VRT reads, at any depth."""
     if depth > _DEEPEST:
         raise InputError(f"{url} is among VRTs that name one another in a circle")
 
     def files_of(member: Member) -> list[str]:
         if names.is_vrt(member.url) and any(access.stamp(member.url)):
-            return [member.url, *_in_vrt(member.url, lister, depth + 1)]
+            return [member.url, *vrt_members(member.url, lister, depth + 1)]
         name = member.form.replace("{}", member.url)
         if member.raw or (names.is_self_contained(name) and not names.needs_a_real_file(name)):
             return [member.url]
@@ -76,7 +78,7 @@ def _in_vrt(url: str, lister: Lister, depth: int) -> list[str]:
         if not (location := lister.locate(member.url)._replace(form=member.form)).version:
             return [member.url]
         with open_raster(files := files_to_explore(location)) as raster:
-            return [member.url, *members_of(files, raster, lister, depth + 1)]
+            return [member.url, *members_of(files, raster)]
 
     members = Vrt(url, access.fetch(url)).members
     threads = 1 if depth else threads_for(member.url for member in members)

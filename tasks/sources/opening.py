@@ -8,6 +8,7 @@ GDAL's worker threads cannot call an opener, and drop the errors that they meet,
 import contextvars
 import io
 import itertools
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ from rasterio.session import DummySession
 
 from subzarr.errors import SourceError, SubzarrError
 from subzarr.layout.targets import is_local
+from subzarr.tasks.cores import waiting
 from subzarr.tasks.sources import access, names
 from subzarr.tasks.sources.files import Location
 from subzarr.tasks.sources.remote_file import RemoteFile
@@ -67,6 +69,8 @@ class Files:
         self._sizes = {url: size for url, size, _ in location.sidecars}
         self._sizes |= {**(members or {}), location.url: location.size}
         self._last: RemoteFile | None = None
+        indirect = members is None or any(names.is_vrt(url) or not is_local(url) for url in members)
+        self.pooled = names.is_vrt(location.url) and indirect  # GDAL's pool will call the opener
 
     def path_of(self, url: str) -> str:
         """GDAL's path for a file. The number keeps GDAL's caches from outliving this opening."""
@@ -160,6 +164,36 @@ _PREFIX = _context.run(_registration.__enter__).removesuffix("-")
 _context.run(_OPEN_FILE_EXIT_STACKS.set, {})
 
 
+_turns, _inside = threading.Condition(), list[bool]()
+
+
+@contextmanager
+def _in_gdal(alone: bool) -> Iterator[None]:
+    """Enter GDAL beside other threads, or `alone`.
+
+    GDAL calls the opener for a VRT's members while it holds a lock, which any thread that closes a
+    raster waits for without letting go of the GIL. Together they would wait for ever.
+    """
+
+    def enter() -> bool:
+        if not (any(_inside) or (alone and _inside)):
+            _inside.append(alone)
+            return True
+        return False
+
+    with _turns:
+        entered = enter()
+    if not entered:
+        with waiting(), _turns:
+            _turns.wait_for(enter)
+    try:
+        yield
+    finally:
+        with _turns:
+            _inside.remove(alone)
+            _turns.notify_all()
+
+
 @contextmanager
 def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
     """Whatever goes wrong while it is open is raised as one of our errors, naming the file."""
@@ -167,6 +201,7 @@ def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
     _opener.open_sources[str(files.number)] = files
     try:
         with ExitStack() as stack:
+            stack.enter_context(_in_gdal(alone=files.pooled))
             for variable, value in _context.items():
                 stack.callback(variable.reset, variable.set(value))
             stack.enter_context(rasterio.Env(session=DummySession(), **_SETTINGS))

@@ -85,3 +85,16 @@ def test_a_tile_that_overhangs_the_edge_of_its_map(tmp_path):
     store = build(tmp_path / "s", path, level=6, ancestor_level=4)
     assert np.isfinite(store.sample(179.5, np.linspace(-18, -10.5, 200))["value"]).all()
     assert np.isnan(store.sample(-179.5, np.linspace(-18, -10.5, 200))["value"]).all()
+
+
+def test_cells_on_the_limb_of_a_disc_are_covered_up_to_it(tmp_path):
+    """The disc is a hemisphere, so its cells' covered parts add up to half of the Earth."""
+    crs = "+proj=ortho +lat_0=20 +lon_0=30 +R=6371000"
+    path = raster(tmp_path / "a.tif", np.ones((13, 13), "f4"), (-65e5, 65e5, 1e6), crs)
+    store = build(tmp_path / "s", path, level=2, grid="sphere", coverage=True)
+    covered = np.nan_to_num(store["value_coverage"][:]).astype(float)
+    lon, lat = np.radians(store.layout.grid.centers(store.layout.grid.unrank(np.arange(492), 2)))
+    # Opposite cells mirror one another, so what one has of the disc, the other lacks.
+    opposite = store.layout.grid.rank_at(np.degrees(lon) + 180, -np.degrees(lat), 2)
+    assert ((covered > 0.1) & (covered < 0.9)).sum() > 20
+    assert covered + covered[opposite] == pytest.approx(1, abs=1e-3)

@@ -135,17 +135,19 @@ def test_a_member_that_is_down_is_transient_and_never_fill(tmp_path, web, quick_
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_many_remote_members_on_many_threads(tmp_path, web):
-    """More members than GDAL keeps open, so that one thread closes another's."""
+    """More members than GDAL keeps open, beside threads that open and close other rasters."""
     for i in range(150):
         constant(tmp_path / f"{i}.tif", i, size=4)
     source = vrt(tmp_path / "a.vrt", *(f"/vsicurl/{web.url}/{i}.tif" for i in range(150)), size=4)
-    plan = plan_of(source)
+    plan = plan_of(source, tmp_path / "7.tif", mosaic=True)
 
     def read(run):
-        return reading.read(plan.pieces[0], plan.reading._replace(run=str(run)))[0, 0, ::4]
+        piece = plan.pieces[run % 100 > 0]
+        return list(reading.read(piece, plan.reading._replace(run=str(run)))[0, 0, ::4])
 
     with ThreadPoolExecutor(4) as pool:
-        assert all(list(row) == list(range(150)) for row in pool.map(read, range(4)))
+        rows = list(pool.map(read, range(300)))
+    assert rows[::100] == [list(range(150))] * 3 and rows[1] == [7]
 
 
 @pytest.mark.parametrize(
