@@ -37,14 +37,16 @@ def build(
         changes = changes_for(opened, past, plan, prune)
         run.announce(opened, plan.columns, np.union1d(*changes))
         write_from_sources(run, job, changes.write)
+        deleted = changes.delete[:0]
         if len(changes.delete):
             keys = [
                 array.key(c) for array in opened.arrays.values() for c in changes.delete.tolist()
             ]
             with run.recording("the deletions"):
                 concurrently(target.delete, keys, target.threads)
-                notes.append(f"Pruned {len(changes.delete):,} columns that are no longer planned.")
-        run.close_records(opened, job.revision, plan.columns, changes.delete)
+                deleted = changes.delete  # their rows stay until then, for the next run to find
+                notes.append(f"Pruned {len(deleted):,} columns that are no longer planned.")
+        run.close_records(opened, job.revision, plan.columns, deleted)
     return run.report
 
 

@@ -1,10 +1,11 @@
 """An HTTP proxy on loopback that counts requests, and can delay or spoil them."""
 
 import http.client
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from tests.web import LoopbackServer
 
 _REFUSALS = {
     "403": (403, "AccessDenied"),
@@ -21,24 +22,14 @@ class Request(NamedTuple):
     size: int  # of the reply
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(LoopbackServer):
     """`fault(method, path)` may give "hang", "lose reply", or one of `_REFUSALS`."""
 
-    request_queue_size = 128
-
     def __init__(self, upstream_port, delay=0.0):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.upstream_port, self.delay, self.requests = upstream_port, delay, []
         self.fault = lambda method, path: None
-        self.endpoint = f"http://127.0.0.1:{self.server_address[1]}"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
+        self.endpoint = self.url
 
     def handle_error(self, request, client_address):
         pass  # clients that give up are the point

@@ -6,15 +6,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 
-class WebHost(ThreadingHTTPServer):
-    """`answer(path, headers)` may give a status, or a status and headers, in place of the file."""
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves on a thread, inside a `with`."""
 
     request_queue_size = 128
 
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.requests, self.etags = folder, [], True
-        self.answer = lambda path, headers: None
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -24,6 +22,15 @@ class WebHost(ThreadingHTTPServer):
     def __exit__(self, *error):
         self.shutdown()
         self.server_close()
+
+
+class WebHost(LoopbackServer):
+    """`answer(path, headers)` may give a status, or a status and headers, in place of the file."""
+
+    def __init__(self, folder):
+        super().__init__(_Handler)
+        self.folder, self.requests, self.etags = folder, [], True
+        self.answer = lambda path, headers: None
 
 
 class _Handler(BaseHTTPRequestHandler):
