@@ -44,6 +44,7 @@ _SETTINGS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
     "GTIFF_IGNORE_READ_ERRORS": "NO",
 }
+_LOCK_FREE = (".tif", ".tiff", ".jp2")  # their drivers share no lock between rasters
 
 # We refuse such files ourselves, by name.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -65,16 +66,27 @@ class Files:
         self.location, self.number = location, next(self._numbers)
         self.opened: dict[str, None] = {}  # an ordered set
         self.errors: list[Exception] = []
-        self.exploring, self._traced = members is None, traced
+        self.exploring, self.traced = members is None, traced
         self._sizes = {url: size for url, size, _ in location.sidecars}
         self._sizes |= {**(members or {}), location.url: location.size}
         self._last: RemoteFile | None = None
-        indirect = members is None or any(names.is_vrt(url) or not is_local(url) for url in members)
-        self.pooled = names.is_vrt(location.url) and indirect  # GDAL's pool will call the opener
+        self._members = members
+
+    @property
+    def may_call_under_a_lock(self) -> bool:
+        """Whether GDAL may call the opener while it holds a lock that other rasters need.
+
+        It does so for archives, for a VRT's members, and in several drivers.
+        """
+        url, members = self.location.url, self._members
+        if names.is_vrt(url):
+            return members is None or any(names.is_vrt(m) or not is_local(m) for m in members)
+        plain = self.location.form == "{}" and url.lower().endswith(_LOCK_FREE)
+        return not plain and (self.exploring or not is_local(url))
 
     def path_of(self, url: str) -> str:
         """GDAL's path for a file. The number keeps GDAL's caches from outliving this opening."""
-        if is_local(url) and not (self._traced or names.is_vrt(url)):
+        if is_local(url) and not (self.traced or names.is_vrt(url)):
             return url
         protocol, _, rest = url.rpartition("://")
         path = f"{_PREFIX}{self.number}/{protocol or 'file'}/{rest.lstrip('/')}"
@@ -171,8 +183,8 @@ _turns, _inside = threading.Condition(), list[bool]()
 def _in_gdal(alone: bool) -> Iterator[None]:
     """Enter GDAL beside other threads, or `alone`.
 
-    GDAL calls the opener for a VRT's members while it holds a lock, which any thread that closes a
-    raster waits for without letting go of the GIL. Together they would wait for ever.
+    rasterio waits for GDAL's locks without letting go of the GIL, which the opener needs. So a
+    thread that calls the opener under such a lock, and any other in GDAL, would wait for ever.
     """
 
     def enter() -> bool:
@@ -201,7 +213,8 @@ def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
     _opener.open_sources[str(files.number)] = files
     try:
         with ExitStack() as stack:
-            stack.enter_context(_in_gdal(alone=files.pooled))
+            if not files.traced:  # a trace is made while the raster is already open
+                stack.enter_context(_in_gdal(alone=files.may_call_under_a_lock))
             for variable, value in _context.items():
                 stack.callback(variable.reset, variable.set(value))
             stack.enter_context(rasterio.Env(session=DummySession(), **_SETTINGS))

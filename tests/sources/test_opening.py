@@ -289,3 +289,14 @@ def test_what_cannot_be_checked_is_refused(tmp_path):
     ):
         with pytest.raises(subzarr.InputError, match=message):
             plan_of(source)
+
+
+def test_remote_archives_on_many_threads(tmp_path, web):
+    """GDAL lists an archive under a lock, which opening any other archive waits for."""
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for i in range(100):
+            archive.write(constant(tmp_path / f"{i}.tif", i, west=i, size=4), f"{i}.tif")
+    plan = plan_of(f"{web.url}/all.zip")
+    with ThreadPoolExecutor(4) as pool:
+        pixels = pool.map(lambda piece: reading.read(piece, plan.reading), plan.pieces)
+        assert sorted(values[0, 0, 0] for values in pixels) == list(range(100))
