@@ -3,34 +3,34 @@
 import numpy as np
 
 from subzarr.errors import InputError, some
-from subzarr.flows.run import Run, running
-from subzarr.flows.store_flow import store_flow
-from subzarr.layout import records
-from subzarr.layout.creating import check_schema
-from subzarr.layout.index import Index, Row
-from subzarr.layout.layers import Layer
-from subzarr.layout.manifest import NO_COLUMNS
-from subzarr.layout.profiles import load_profile
-from subzarr.layout.runs import Integers
-from subzarr.layout.store import Store
-from subzarr.layout.store import open as open_store
-from subzarr.layout.subzones import Layout
-from subzarr.layout.summaries import layer_hash
+from subzarr.flows.runtime.run import Run, running
+from subzarr.flows.runtime.store_flow import store_flow
+from subzarr.flows.steps.records import close_records, write_manifest
+from subzarr.flows.steps.writing import write_columns
+from subzarr.layout.creation import check_schema
+from subzarr.layout.format.addresses import Layout
+from subzarr.layout.format.layers import Layer
+from subzarr.layout.format.manifest import NO_COLUMNS
+from subzarr.layout.format.profiles import load_profile
+from subzarr.layout.grid.types import Integers
+from subzarr.layout.read.content import hash_layer
+from subzarr.layout.records import revisions
+from subzarr.layout.records.index import Index
+from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import Target
-from subzarr.tasks import narrowing
 from subzarr.tasks.options import Execution
-from subzarr.tasks.plan import Plan
-from subzarr.tasks.relayout import (
-    Copy,
+from subzarr.tasks.planning.plan import Plan
+from subzarr.tasks.planning.relayouts import (
     check_apart,
     columns_to_copy,
     fingerprints,
     prepare,
     profile_of,
 )
+from subzarr.tasks.planning.states import ColumnStates, Status, status
 from subzarr.tasks.report import FailedRunError, Problem, Report
-from subzarr.tasks.states import States
-from subzarr.tasks.status import Status, status
+from subzarr.tasks.work import narrowing
+from subzarr.tasks.work.copy import Copy
 
 
 @store_flow(writes="new")
@@ -43,9 +43,19 @@ def relayout(
     narrow: bool = False,
     execution: Execution | None = None,
 ) -> Report:
-    """Write `new` from `store`, which is only read. Run it again to resume."""
+    """Write `new` from `store`, which is only read. Run it again to resume.
+
+    Args:
+        store: The store to copy.
+        new: A new folder or URL.
+        profile: default, unsharded, fast, archival, julia, or a TOML file.
+        ancestor_level: The level whose subtrees are the new store's columns.
+        precision: Store whole steps of this size. Lossy: a value moves by up to half a step.
+        narrow: Use the smallest type that gives back every value exactly.
+        execution: How the run is spread out.
+    """
     with running("relayout", new, execution) as run:
-        old, target = open_store(store), Target(new)
+        old, target = ColumnStore(Target(store)), Target(new)
         check_apart(old.target, target)
         if precision is not None and narrow:
             raise InputError(
@@ -62,50 +72,50 @@ def relayout(
             ancestor_level = old.layout.ancestor_level
         layout = Layout(old.layout.level, ancestor_level, old.layout.grid)
         check_schema(layout, list(old.layers), chosen, ())
-        run.fit_workers(layout, len(old.layers))
+        run.executor.fit_workers(layout, len(old.layers))
         layers = _narrowed(run, old) if narrow else dict(old.layers)
         if precision is not None:
-            exact = found.past.recipe.coverage_names if found.past else []
+            exact = found.previous.recipe.coverage_names if found.previous else []
             layers = {n: a if n in exact else a.quantised(precision) for n, a in layers.items()}
-        hashes = {name: layer_hash(old, name) for name in old.layers}
+        hashes = {name: hash_layer(old, name) for name in old.layers}
         origin = " ".join(f"{name}={digest}" for name, digest in hashes.items())
         copy, plan = prepare(found, target, layout, layers, chosen, precision, origin)
-        revision = records.latest_revision(target)
+        revision = revisions.latest_revision(target)
         planned = _copy(run, found, copy, plan)
         if not run.report.failures:
             planned = planned if plan else NO_COLUMNS
-            run.announce(copy, planned, has_recipe=bool(plan))
+            write_manifest(copy, planned, has_recipe=bool(plan))
             _prove(run, old, copy, hashes, precision)
         note = " ".join([f"From {old.url}.", *run.report.notes])
-        run.close_records(copy, revision, planned, note=note)
+        close_records(run, copy, revision, planned, note=note)
     return run.report
 
 
-def _copy(run: Run, found: Status, new: Store, plan: Plan | None) -> Integers:
+def _copy(run: Run, found: Status, new: ColumnStore, plan: Plan | None) -> Integers:
     """Write the columns that are not yet there; gives those that must be."""
     old, sources = found.store, fingerprints(found, plan) if plan else {}
     reached = columns_to_copy(old, new)
     # Splitting a column leaves parts that no source meets; those stay unwritten.
     splitting = new.layout.ancestor_level > old.layout.ancestor_level
     needed = np.union1d(reached[: 0 if splitting else None], plan.columns if plan else NO_COLUMNS)
-    states = States(new, Index(new), np.union1d(reached, needed), None)
+    states = ColumnStates(new, Index(new), np.union1d(reached, needed), None)
     todo = states.columns("missing", "damaged", "unrecorded")
     planned, optional = plan.columns if plan else needed, ~np.isin(todo, needed)
-    run.announce(new, planned, todo, has_recipe=bool(plan))
-    run.write(new, Copy(old.url, new.url, run.id), todo[~optional], sources=sources)
-    run.write(
-        new, Copy(old.url, new.url, run.id, keep_empty=False), todo[optional], sources=sources
+    write_manifest(new, planned, todo, has_recipe=bool(plan))
+    write_columns(run, new, Copy(old.url, new.url, run.id), todo[~optional], sources=sources)
+    write_columns(
+        run, new, Copy(old.url, new.url, run.id, keep_empty=False), todo[optional], sources=sources
     )
     run.report.planned = len(np.union1d(new.stored_columns(), needed))
     return planned
 
 
-def _narrowed(run: Run, store: Store) -> dict[str, Layer]:
+def _narrowed(run: Run, store: ColumnStore) -> dict[str, Layer]:
     fits: dict[str, narrowing.Fit] = {}
 
-    def take(rows: list[Row]) -> None:
-        for row in rows:
-            fits[row["layer"]] = row["fit"] & fits.get(row["layer"], row["fit"])
+    def take(found: dict[str, narrowing.Fit]) -> None:
+        for name, fit in found.items():
+            fits[name] = fit & fits.get(name, fit)
 
     run.read(narrowing.Measure(store.url, run.id), store.stored_columns(), store.layout, take)
     if run.report.failures:
@@ -118,7 +128,7 @@ def _narrowed(run: Run, store: Store) -> dict[str, Layer]:
 
 
 def _prove(
-    run: Run, old: Store, new: Store, hashes: dict[str, str], precision: float | None
+    run: Run, old: ColumnStore, new: ColumnStore, hashes: dict[str, str], precision: float | None
 ) -> None:
     for name, before in hashes.items():
         packing = new.layers[name].packing
@@ -126,7 +136,7 @@ def _prove(
             run.report.notes.append(
                 f"{name} is lossy: values are within {packing.max_error:g} of exact."
             )
-        elif (after := layer_hash(new, name)) == before:
+        elif (after := hash_layer(new, name)) == before:
             run.report.notes.append(f"{name} keeps its content hash, {after}.")
         else:
             cause = (

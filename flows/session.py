@@ -16,7 +16,7 @@ from prefect.settings import (
 )
 
 from subzarr.errors import InputError
-from subzarr.flows.fan_out import task_runs_by_flow_run
+from subzarr.flows.runtime.fan_out import task_runs_by_flow_run
 from subzarr.infra.prefect_server import Server, prefect_server
 
 _RECORDS_SECONDS = 30

@@ -3,47 +3,62 @@
 import numpy as np
 
 from subzarr.errors import AccessError, StorageError
-from subzarr.flows.run import Run, running
-from subzarr.flows.store_flow import store_flow
-from subzarr.layout import records
-from subzarr.layout.index import Index
-from subzarr.layout.manifest import NO_COLUMNS
-from subzarr.layout.store import open as open_store
-from subzarr.tasks.checks import Checker, check_ancestor_ids
+from subzarr.flows.runtime.run import Run, running
+from subzarr.flows.runtime.store_flow import store_flow
+from subzarr.flows.steps.checking import read_back, record_findings
+from subzarr.flows.steps.records import write_manifest
+from subzarr.layout.format.manifest import NO_COLUMNS
+from subzarr.layout.records import revisions
+from subzarr.layout.records.index import Index
+from subzarr.layout.store import ColumnStore
+from subzarr.layout.targets import Target
 from subzarr.tasks.options import Execution
+from subzarr.tasks.planning.reference import PlanRef
+from subzarr.tasks.planning.states import Status, status
 from subzarr.tasks.report import Problem, Report
-from subzarr.tasks.status import Status, status
-from subzarr.tasks.survey import Job
-from subzarr.tasks.work import Recompute
+from subzarr.tasks.work.findings import Findings, check_ancestor_ids
+from subzarr.tasks.work.verify import Recompute
 
 
 @store_flow()
 def verify(store: str, sample: int = 8, execution: Execution | None = None) -> Report:
-    """Read back every planned column, and recompute `sample` of them, chosen at random."""
+    """Read back every planned column, and recompute `sample` of them, chosen at random.
+
+    Args:
+        store: A folder, or an s3:// or other fsspec URL.
+        sample: How many columns to recompute from the sources.
+        execution: How the run is spread out.
+    """
     with running("verify", store, execution) as run:
-        report, opened = run.report, open_store(store)
-        run.fit_workers(opened.layout, len(opened.layers))
+        report, opened = run.report, ColumnStore(Target(store))
+        run.executor.fit_workers(opened.layout, len(opened.layers))
         found = status(opened, as_recorded=True)
         report.planned = found.states.count("planned")
         report.findings += check_ancestor_ids(opened)
-        checker = run.read_back(opened, found.states.columns("planned", "unplanned"))
+        findings = read_back(run, opened, found.states.columns("planned", "unplanned"))
         if all_read := not report.failures:
-            checker.vouch_for_copies(opened, Index(opened))
-        run.record_findings(opened, checker)
-        if checker.unrecorded:
+            findings.renew_doubtful_rows(opened, Index(opened))
+        record_findings(run, opened, findings)
+        if findings.unrecorded:
             report.notes.append(
-                f"{len(checker.unrecorded):,} columns decode, but have no hash to check."
+                f"{len(findings.unrecorded):,} columns decode, but have no hash to check."
             )
-        if found.past:
+        if found.previous:
             _recompute(
-                run, found, Job(opened.url, found.past.revision), sample, checker.miscomputed
+                run,
+                found,
+                PlanRef(opened.url, found.previous.revision),
+                sample,
+                findings.miscomputed,
             )
         if all_read:
             _renew_manifest(run, found)
     return run.report
 
 
-def _recompute(run: Run, found: Status, job: Job, sample: int, known: dict[int, str]) -> None:
+def _recompute(
+    run: Run, found: Status, plan_ref: PlanRef, sample: int, known: dict[int, str]
+) -> None:
     """Regrid a sample again, and the columns that are `known` to be wrong."""
     report, store, states = run.report, found.store, found.states
     unsound = [finding.column for finding in report.findings]
@@ -57,16 +72,16 @@ def _recompute(run: Run, found: Status, job: Job, sample: int, known: dict[int, 
             np.setdiff1d(np.intersect1d([*known], states.columns("planned")), unsound)[:sample],
         ]
     ).astype(np.int64)
-    checker = Checker(store, Index(store))
-    run.each(Recompute(job), chosen, store.layout, checker.take, 1)
-    run.record_findings(store, checker)
-    report.recomputed = len(checker.checked)
+    findings = Findings(store, Index(store))
+    run.each(Recompute(plan_ref), chosen, store.layout, 1, findings.add_comparisons)
+    record_findings(run, store, findings)
+    report.recomputed = len(findings.checked)
     report.findings += [
         Problem(store.layout.ancestors(column), column, "recompute", cause)
         for column, cause in known.items()
-        if column not in checker.checked
+        if column not in findings.checked
     ]
-    if skipped := len({*chosen.tolist()} - checker.checked - {f.column for f in report.failures}):
+    if skipped := len({*chosen.tolist()} - findings.checked - {f.column for f in report.failures}):
         report.notes.append(
             f"Did not recompute {skipped:,} columns whose sources have changed or gone."
         )
@@ -75,13 +90,13 @@ def _recompute(run: Run, found: Status, job: Job, sample: int, known: dict[int, 
 
 
 def _renew_manifest(run: Run, found: Status) -> None:
-    store, past = found.store, found.past
-    planned = found.states.columns("planned") if past else NO_COLUMNS
+    store, previous = found.store, found.previous
+    planned = found.states.columns("planned") if previous else NO_COLUMNS
     try:
         # A build that has run meanwhile has written a newer one.
         if store.target.can_list and (
-            not past or records.latest_revision(store.target) == past.revision
+            not previous or revisions.latest_revision(store.target) == previous.revision
         ):
-            run.announce(store, planned, has_recipe=bool(past))
+            write_manifest(store, planned, has_recipe=bool(previous))
     except (StorageError, AccessError) as error:
         run.report.notes.append(f"Could not record the manifest: {error}")

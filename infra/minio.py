@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from subzarr.cache import user_cache_folder
 from subzarr.errors import InputError, SubzarrError
-from subzarr.extras import require
+from subzarr.extras import needs_extra
 from subzarr.layout.targets import filesystem
 
 _START_SECONDS = 60
@@ -26,9 +27,10 @@ def find_minio() -> str:
     """The program on PATH, or else conda-forge's, installed once into the user's cache."""
     if found := shutil.which("minio"):
         return found
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "subzarr", "minio")
+    home = user_cache_folder() / "minio"
     if not home.exists():
-        rattler = require("rattler", "minio")
+        with needs_extra("minio"):
+            import rattler
 
         async def install(prefix: str) -> None:
             packages = await rattler.solve(

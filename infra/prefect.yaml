@@ -15,6 +15,8 @@ definitions:
 deployments:
   - name: nightly
     entrypoint: subzarr.flows.build.build
+    description: Bring the store in line with its sources.
+    tags: [subzarr]
     parameters: *parameters
     work_pool: *pool
     schedules:
@@ -23,6 +25,8 @@ deployments:
 
   - name: weekly
     entrypoint: subzarr.flows.verify.verify
+    description: Read every column back, and recompute a sample.
+    tags: [subzarr]
     parameters: *parameters
     work_pool: *pool
     schedules:
@@ -31,5 +35,7 @@ deployments:
 
   - name: by-hand
     entrypoint: subzarr.flows.backfill.backfill
+    description: Write missing and damaged columns, or list them with dry_run.
+    tags: [subzarr]
     parameters: *parameters
     work_pool: *pool

@@ -38,6 +38,7 @@ class Server:
         self, url: str, password: str, process: subprocess.Popen[bytes], log: IO[bytes]
     ) -> None:
         self.url, self.password, self.process, self._log = url, password, process, log
+        self._ready = False
 
     def stop(self) -> None:
         assert self.process.stdin
@@ -48,7 +49,8 @@ class Server:
 
     def wait_until_ready(self) -> None:
         assert self.process.stdout
-        if not self.process.stdout.readline():
+        self._ready = self._ready or bool(self.process.stdout.readline())
+        if not self._ready:
             self._log.seek(0)
             log = self._log.read().decode(errors="replace").strip()
             # The error comes before a traceback's last lines, when it is one of a chain or group.

@@ -1,0 +1,1 @@
+"""What a store is. Nothing here imports Prefect or rasterio."""

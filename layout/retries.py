@@ -1,12 +1,14 @@
 """Turning each storage library's failures into our errors, and retrying the transient ones.
 
 No failure can then be taken for a missing object. The libraries' own retries are off where they
-can be, since retries in several layers multiply.
+can be, since retries in several layers multiply. There are two: a few quick tries of each request,
+and slow ones of a whole task or step.
 """
 
 import errno
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from subzarr.credentials import redact
@@ -14,7 +16,8 @@ from subzarr.errors import AccessError, DeniedError, StorageError, SubzarrError,
 
 T = TypeVar("T")
 
-_PAUSES = (0.2, 0.8)
+RETRY_DELAYS = [1.0, 2.0, 4.0, 8.0, 16.0]  # seconds, between tries of a task or step
+_PAUSES = (0.2, 0.8)  # between tries of a request
 _TRANSIENT_CODES = {"RequestTimeout", "ConditionalRequestConflict", "IncompleteBody", "BadDigest"}
 _BAD_KEY_CODES = {
     "AuthenticationFailed", "ExpiredToken", "InvalidAccessKeyId", "InvalidToken",
@@ -45,6 +48,15 @@ def attempt(where: str, action: Callable[[], T]) -> T:
             if not isinstance(explained, TransientError) or not (pause := next(pauses, 0)):
                 raise explained from None
         time.sleep(pause)
+
+
+def retry_with_backoff(action: Callable[[], T]) -> T:
+    """Run one of a flow's own steps, and retry it as Prefect would a task."""
+    for delay in RETRY_DELAYS:
+        with suppress(TransientError):
+            return action()
+        time.sleep(delay)
+    return action()
 
 
 def _explain(where: str, error: Exception) -> Exception:

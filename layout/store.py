@@ -1,13 +1,14 @@
-"""An open store: its layers, and whole columns in and out."""
+"""A store as its objects: whole columns in and out, and which of them should be there."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from functools import lru_cache, partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from subzarr.cache import ArrayCache
 from subzarr.errors import (
     DamagedError,
     DeniedError,
@@ -16,25 +17,18 @@ from subzarr.errors import (
     MissingError,
     UnknownLayerError,
 )
-from subzarr.layout import aggregate, attributes, manifest, metadata, records
-from subzarr.layout.chunks import ChunkReader
-from subzarr.layout.hashing import HashTree
-from subzarr.layout.layers import Layer, is_fill
-from subzarr.layout.manifest import Manifest
-from subzarr.layout.metadata import Array
-from subzarr.layout.runs import Integers
-from subzarr.layout.subzones import Column
-from subzarr.layout.targets import Listed, Options, Target, Url, concurrently, is_local
-from subzarr.layout.view import CellAxis, Selection, select
-
-if TYPE_CHECKING:
-    import xarray
-
-    from subzarr.layout.regions import Box, Region
+from subzarr.layout.format import aggregates, attributes, manifest, metadata
+from subzarr.layout.format.addresses import Column
+from subzarr.layout.format.hashes import HashTree
+from subzarr.layout.format.layers import Layer, is_fill
+from subzarr.layout.format.manifest import Manifest
+from subzarr.layout.format.metadata import Array
+from subzarr.layout.grid.types import Integers
+from subzarr.layout.targets import Listed, Target, concurrently
 
 T = TypeVar("T")
 
-_RANGES_AT_ONCE = 4  # in each of the columns that are read at once
+CACHE_BYTES = 128 << 20
 _decoded = lru_cache(4)(Manifest.decode)
 
 
@@ -45,8 +39,8 @@ class EncodedColumn(NamedTuple):
     data: bytes
 
 
-class Store:
-    """Use `subzarr.open` or `subzarr.create` to get one."""
+class ColumnStore:
+    """What subzarr's own code reads and writes through. Users get a `subzarr.Store` around it."""
 
     def __init__(
         self, target: Target, mode: Literal["r", "r+"] = "r", allow_missing: bool = False
@@ -67,20 +61,14 @@ class Store:
         self._manifest_bytes, *arrays = concurrently(lambda read: read(), reads)
         self.arrays: dict[str, Array] = {array.name: array for array in arrays}
         self.layers: dict[str, Layer] = {name: self.arrays[name].layer for name in names}
-
-    def __repr__(self) -> str:
-        return f"<subzarr store {self.url}: {', '.join(self.layers)} on {self.layout}>"
+        self.cache = ArrayCache(CACHE_BYTES)  # its keys begin with an array's name and a column
 
     def __reduce__(self) -> tuple[type, tuple[Target, str, bool]]:
-        return Store, (self.target, self.mode, self.allow_missing)
+        return ColumnStore, (self.target, self.mode, self.allow_missing)
 
     @property
     def url(self) -> str:
         return self.target.url
-
-    @cached_property
-    def chunks(self) -> ChunkReader:
-        return ChunkReader(self.fetch, 1 if is_local(self.url) else _RANGES_AT_ONCE)
 
     def array(self, name: str | None = None) -> Array:
         """An array by name; with none, that of the only layer."""
@@ -150,43 +138,14 @@ class Store:
             raise MissingError(self.url, ancestors, errors[0].reason)
         return results
 
-    def write_column(self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]) -> None:
-        """Write a column whole, as one object for each layer.
-
-        Parameters
-        ----------
-        column
-            A column number, or the ancestor's id as text.
-        values
-            The only layer's values in id order, or several layers' by name. NaN is fill.
-        """
-        encoded = self.encode_column(column, values)
-        self._check_writable()
-        known = self.reload_manifest()
-        if known.has_recipe if known else self._has_revision_with_recipe:
-            raise InputError(
-                f"the layers of {self.url} are made by its recipe, and the next build would "
-                "overwrite this column; write it to a store of your own, or add a source"
-            )
-        if known:  # it would hide this column from readers that cannot list
-            self.target.delete(manifest.KEY)
-            self._manifest_bytes = None
-        self.put(encoded)
-
-    @cached_property
-    def _has_revision_with_recipe(self) -> bool:
-        with suppress(DeniedError):  # a writer of columns need not be allowed to list
-            return bool((revision := records.latest_revision(self.target)) and revision.recipe)
-        return False
-
-    def _check_writable(self) -> None:
+    def check_writable(self) -> None:
         if self.mode != "r+":
             raise InputError("the store is open for reading; open it with mode='r+' to write")
 
     def encode_column(
         self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]
     ) -> list[EncodedColumn]:
-        """The objects that `write_column` stores, overviews included."""
+        """A column's objects, overviews included, from one layer's values or several by name."""
         number, encoded = self.layout.column(column), []
         for name, given in values.items() if isinstance(values, Mapping) else [(None, values)]:
             array = self.array(name)
@@ -194,16 +153,16 @@ class Store:
                 raise InputError(f"{name} is an overview, which is written with its layer")
             encoded.append(full := _encode(array, number, given))
             for level in self.overviews:
-                coarse = aggregate.coarsen(array.layer, self.layout, number, full.values, level)
+                coarse = aggregates.coarsen(array.layer, self.layout, number, full.values, level)
                 overview = self.arrays[metadata.overview_name(array.name, level)]
                 encoded.append(_encode(overview, number, coarse))
         return encoded
 
     def put(self, encoded: Iterable[EncodedColumn]) -> None:
-        self._check_writable()
+        self.check_writable()
         for array, column, _, data in encoded:
             self.target.put(array.key(column), data)
-            self.chunks.forget(array, column)
+            forget_column(self.cache, array, column)
 
     def fetch(
         self, array: Array, column: int, start: int | None = None, end: int | None = None
@@ -235,85 +194,6 @@ class Store:
             return np.full(array.layout.column_length(number), array.layer.fill, array.layer.dtype)
         return decode_column(array, number, data)
 
-    def __getitem__(self, layer: str) -> CellAxis:
-        """A layer along the lazy, one-dimensional axis of all cells."""
-        return CellAxis(self, layer)
-
-    def sample(
-        self,
-        lon: ArrayLike,
-        lat: ArrayLike,
-        *,
-        level: int | None = None,
-        layers: Iterable[str] | None = None,
-    ) -> dict[str, NDArray]:
-        """Each layer's value at each point."""
-        axes = {name: CellAxis(self, name, level) for name in layers or self.layers}
-        level = next(iter(axes.values())).level
-        ranks = self.layout.grid.rank_at(lon, lat, level)
-        return {name: axis[ranks] for name, axis in axes.items()}
-
-    def read(
-        self,
-        cells: ArrayLike | None = None,
-        *,
-        ancestor: str | int | None = None,
-        bbox: "Box | None" = None,
-        region: "Region | None" = None,
-        level: int | None = None,
-        layers: Iterable[str] | None = None,
-    ) -> Selection:
-        """Ids and values: of `cells`, under an `ancestor`, or with centres in a box or polygon."""
-        return select(self, cells, ancestor, bbox, region, level, list(layers or self.layers))
-
-    def to_xarray(
-        self,
-        *,
-        bbox: "Box | None" = None,
-        region: "Region | None" = None,
-        level: int | None = None,
-        mask_and_scale: bool = True,
-    ) -> "xarray.Dataset":
-        """A lazy Dataset on a `cells` dimension.
-
-        Parameters
-        ----------
-        bbox, region
-            Only the cells whose centres are in these. By default, those of every column.
-        level
-            A coarser level than the store's.
-        mask_and_scale
-            As in xarray: fill becomes NaN, so integers become floats, and a layer's own
-            `scale_factor` and `add_offset` are applied.
-        """
-        from subzarr.extras import require
-
-        module = require("subzarr.dataset", "xarray")
-        return module.to_xarray(self, bbox, region, level, mask_and_scale)
-
-
-def open(
-    url: Url,
-    mode: Literal["r", "r+"] = "r",
-    *,
-    allow_missing: bool = False,
-    storage_options: Options | None = None,
-) -> Store:
-    """Open a store, checking its metadata against the grid.
-
-    Parameters
-    ----------
-    url
-        A path or an fsspec URL.
-    mode
-        "r+" allows `write_column`.
-    allow_missing
-        Read a planned column that is unwritten or lost as fill, rather than raise `MissingError`.
-    storage_options
-        For fsspec. By default, the JSON in `SUBZARR_STORE_OPTIONS`.
-    """
-    return Store(Target(url, storage_options), mode, allow_missing)
-
 
 def _encode(array: Array, column: int, given: Any) -> EncodedColumn:
     length = array.layout.column_length(column)
@@ -337,3 +217,7 @@ def decode_column(array: Array, column: int, data: bytes) -> NDArray:
 
 def hash_tree(array: Array) -> HashTree:
     return HashTree(array.layout, array.layer.dtype, array.layer.fill)
+
+
+def forget_column(cache: ArrayCache, array: Array, column: int) -> None:
+    cache.drop_where(lambda key: key[:2] == (array.name, column))

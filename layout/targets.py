@@ -1,4 +1,4 @@
-"""A URL as a set of objects. This is the only place that tells local from remote."""
+"""A URL as a set of objects. For stores, this alone tells local from remote."""
 
 import errno
 import fcntl
@@ -24,12 +24,13 @@ from subzarr.layout.retries import attempt
 
 T = TypeVar("T")
 R = TypeVar("R")
-Options = Mapping[str, Any]
+StorageOptions = Mapping[str, Any]
 Url = str | os.PathLike[str]
 
 STORE_OPTIONS, SOURCE_OPTIONS = "SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"
 PARTIAL = ".partial"
 CONNECTIONS = 32
+_RANGES_AT_ONCE = 4
 
 _S3_CONFIG = {
     "connect_timeout": 3,
@@ -75,7 +76,7 @@ def absolute(url: Url) -> str:
     return text.rstrip("/")
 
 
-def filesystem(url: str, options: Options) -> tuple[fsspec.AbstractFileSystem, str]:
+def filesystem(url: str, options: StorageOptions) -> tuple[fsspec.AbstractFileSystem, str]:
     protocol = url.partition("://")[0] if "://" in url else "file"
     if protocol in ("s3", "s3a"):
         configured = {**fsspec.config.conf.get("s3", {}), **options}
@@ -134,14 +135,15 @@ def _listed(info: Mapping[str, Any]) -> Listed:
 class Target:
     """The objects under one URL. Keys are relative to it."""
 
-    def __init__(self, url: Url, storage_options: Options | None = None) -> None:
+    def __init__(self, url: Url, storage_options: StorageOptions | None = None) -> None:
         self.url = absolute(url)
         self._options = dict(storage_options or options_from(STORE_OPTIONS))
         self._fs, self._root = filesystem(self.url, self._options)
         self._local = isinstance(self._fs, LocalFileSystem)
         self.threads = min(limits.core_count(), 8) if self._local else CONNECTIONS
+        self.threads_per_object = 1 if self._local else _RANGES_AT_ONCE
 
-    def __reduce__(self) -> tuple[type, tuple[str, Options]]:
+    def __reduce__(self) -> tuple[type, tuple[str, StorageOptions]]:
         return Target, (self.url, self._options)
 
     def _call(self, method: Callable[..., T], key: str, *args: Any, **kwargs: Any) -> T:

@@ -1,14 +1,21 @@
 """What a user asks of a build. It is a flow parameter, so it holds no secrets."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-Method = Literal["mean", "nearest", "bilinear", "mode", "min", "max", "sum"]
 State = Literal[
     "planned", "current", "empty", "missing", "stale", "damaged", "unrecorded", "unplanned"
 ]
+
+
+def as_text(value: Any) -> str | None:
+    """An argument as it would be typed on the command line."""
+    if isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "to_wkt"):
+        return ",".join(map(str, value))
+    return None if value is None else str(value)
 
 
 class Model(BaseModel):
@@ -16,14 +23,17 @@ class Model(BaseModel):
 
 
 class Options(Model):
-    """What is left out comes from the store's recipe, or else suits the sources."""
+    """What is left out comes from the store's recipe, or else suits the sources.
 
-    level: int | None = Field(default=None, ge=0, le=20)
+    A list may be given for text with commas between, and a path for a file's name.
+    """
+
+    level: int | None = Field(default=None, ge=0)
     """The grid level. By default, the coarsest whose cells are as small as the pixels."""
-    ancestor_level: int | None = Field(default=None, ge=0, le=20)
-    """The level whose subtrees are the columns. By default, seven above the level."""
-    grid: Literal["wgs84", "sphere"] | None = None
-    """The grid's placement on the Earth; wgs84 by default."""
+    ancestor_level: int | None = Field(default=None, ge=0)
+    """The level whose subtrees are the columns. By default, columns have under a million cells."""
+    grid: str | None = None
+    """wgs84 (the default) or sphere: IGeo7's two placements on the Earth."""
     layer: str | None = None
     """The layer's name; for several bands, a name each with commas between, or one prefix."""
     bbox: str | None = None
@@ -32,8 +42,8 @@ class Options(Model):
     """A GeoJSON file: only columns that meet its polygons."""
     mirror: str | None = None
     """A copy of the Copernicus bucket, to read in its place."""
-    method: Method | None = None
-    """How pixels become a cell's value; by default mean, or mode for a palette or class table."""
+    method: str | None = None
+    """mean, nearest, bilinear, mode, min, max or sum. By default mean, or mode for classes."""
     min_coverage: float | None = Field(default=None, ge=0, le=1)
     """How much of a cell valid pixels must cover: 0.5, but 0 for sum, nearest and bilinear."""
     coverage: bool | None = None
@@ -41,9 +51,7 @@ class Options(Model):
     bands: str | None = None
     """Band numbers from 1, or names, with commas between. By default, all but alpha."""
     # As typed, or the command line would take `none` for a missing option.
-    nodata: Annotated[float | str | None, Parameter(converter=lambda _, typed: typed[0].value)] = (
-        None
-    )
+    nodata: Annotated[str | None, Parameter(converter=lambda _, typed: typed[0].value)] = None
     """Raw pixel values that mark gaps, besides those declared; `none` says the rest are data."""
     mosaic: bool | None = None
     """The sources are one field, even where later ones hide an earlier one wholly."""
@@ -55,6 +63,22 @@ class Options(Model):
     """Store whole steps of this size. Lossy: a value moves by up to half a step."""
     overviews: str | None = None
     """Coarser levels to store as well, with commas between."""
+
+    @field_validator(
+        "layer",
+        "bbox",
+        "bands",
+        "nodata",
+        "overviews",
+        "region",
+        "mirror",
+        "profile",
+        "source_crs",
+        mode="before",
+    )
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return as_text(value)
 
 
 class Execution(Model):

@@ -25,6 +25,7 @@ class Report:
     verified: int = 0
     recomputed: int = 0
     seconds: float = 0.0
+    dry_run: bool = False
     failures: list[Problem] = field(default_factory=list)
     findings: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -36,7 +37,7 @@ class Report:
             lines.append(
                 f"Wrote {self.written:,} columns{empty}: {self.cells:,} cells, {size(self.bytes)}."
             )
-        elif self.kind != "verify" and not self.failures:
+        elif self.kind != "verify" and not (self.failures or self.dry_run):
             lines.append("Nothing to write.")
         if self.failures:
             lines.append(f"FAILED: {len(self.failures):,} columns.")

@@ -121,9 +121,9 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    from subzarr.tasks import columns
+    from subzarr.tasks import prefect_tasks
 
-    monkeypatch.setattr(columns.column_task, "retry_delay_seconds", [0.05, 0.1])
+    monkeypatch.setattr(prefect_tasks.column_task, "retry_delay_seconds", [0.05, 0.1])
     monkeypatch.setattr("subzarr.layout.retries._PAUSES", (0.01, 0.01))
 
 

@@ -15,13 +15,12 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 
 import subzarr
-from subzarr.layout.index import Index
-from subzarr.layout.manifest import Manifest
-from subzarr.layout.publishing import publish
-from subzarr.tasks.changes import changes_for
+from subzarr.flows.build import run_build
+from subzarr.flows.runtime.executors import Executor
+from subzarr.flows.runtime.run import Run
+from subzarr.store import column_store
 from subzarr.tasks.options import Options
-from subzarr.tasks.survey import establish, look, stamped, survey
-from subzarr.tasks.work import Write
+from subzarr.tasks.planning.survey import survey
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("SUBZARR_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -103,22 +102,34 @@ def plan_of(*sources, **options):
     return survey(list(map(str, sources)), Options(**options), None)
 
 
+class InThisThread(Executor):
+    """With no Prefect and no retries; an error is raised as it is."""
+
+    run_id = "test"
+
+    def fit_workers(self, layout, layers):
+        pass
+
+    def batch_for_writing(self, count, heaviness):
+        return 1
+
+    def map(self, work, columns, layout, batch, take, tick):
+        for column in columns.tolist():
+            take(work(column))
+        return []
+
+
 def build(url, *sources, prune=False, **options):
-    """What the build flow does, as plain calls."""
-    target, past = look(str(url))
-    plan = stamped(
-        survey(list(map(str, sources)), Options(**options), past, target.url, prune), past
-    )
-    work, store = Write(establish(target, past, plan)), subzarr.open(url, "r+")
-    columns = changes_for(store, past, plan, prune).write.tolist()
-    Index(store).append([row for column in columns for row in work(column)])
-    publish(store, Manifest(True, plan.columns))
-    return store
+    """The build flow's steps."""
+    run = Run("build", str(url), InThisThread())
+    run_build(run, list(map(str, sources)), Options(**options), prune)
+    assert not run.report.findings
+    return subzarr.open(url, "r+")
 
 
 def objects(url):
     """Every object outside the records, which hold times and run ids."""
-    target = subzarr.open(url).target
+    target = column_store(subzarr.open(url)).target
     keys = [key for key, _ in target.listing().items() if "." in key]
     folders = [name for name in target.listing() if "." not in name and name != "records"]
     keys += [f"{folder}/{name}" for folder in folders for name in target.listing(folder)]

@@ -1,15 +1,13 @@
-"""Where the icosahedron sits on the Earth: longitude and latitude to its unit sphere, and back."""
+"""Where a grid sits on the Earth: longitude and latitude to its unit sphere, and back."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subzarr.jit import finite_kernel, kernel
-from subzarr.layout.grid.isea import Vector
+from subzarr.layout.grid.types import Floats, Vector
 
-Floats = NDArray[np.float64]
 Series = tuple[float, ...]  # of sin 2φ, sin 4φ, ...
 
 SEMI_MAJOR_AXIS = 6378137.0
@@ -21,13 +19,15 @@ _TAYLOR = np.array(
 
 
 class Placement(NamedTuple):
-    vertex_longitude: float
+    """A turn about the poles, and the authalic latitude if the Earth is taken as an ellipsoid."""
+
+    longitude: float  # of the x axis of the grid's sphere
     eccentricity_squared: float
     to_authalic: Series
     to_geodetic: Series
 
 
-def _on_wgs84(vertex_longitude: float) -> Placement:
+def on_wgs84(longitude: float) -> Placement:
     e2 = (2 - 1 / INVERSE_FLATTENING) / INVERSE_FLATTENING
     # The closed form loses its digits at the poles; a sine series fitted to it does not.
     geodetic = np.radians(np.arange(5, 90, 5))
@@ -40,10 +40,19 @@ def _on_wgs84(vertex_longitude: float) -> Placement:
         # Rounded, so that every machine's LAPACK gives the same grid.
         return tuple(np.linalg.lstsq(terms, wanted - given)[0].round(13).tolist())
 
-    return Placement(vertex_longitude, e2, series(geodetic, authalic), series(authalic, geodetic))
+    return Placement(longitude, e2, series(geodetic, authalic), series(authalic, geodetic))
 
 
-PLACEMENTS = {"wgs84": _on_wgs84(11.2), "sphere": Placement(11.25, 0.0, (0.0,) * 4, (0.0,) * 4)}
+def on_sphere(longitude: float) -> Placement:
+    return Placement(longitude, 0.0, (0.0,) * 4, (0.0,) * 4)
+
+
+def describe_ellipsoid(placement: Placement) -> dict[str, Any]:
+    """As the Zarr convention for grids has it."""
+    if not placement.eccentricity_squared:
+        return {"name": "sphere", "radius": AUTHALIC_RADIUS}
+    axes = {"semi_major_axis": SEMI_MAJOR_AXIS, "inverse_flattening": INVERSE_FLATTENING}
+    return {"name": "WGS84", **axes}
 
 
 @kernel
@@ -68,7 +77,7 @@ def to_vectors(
     placement: Placement, lon: Floats, lat: Floats, x: Floats, y: Floats, z: Floats
 ) -> None:
     for i in range(len(lon)):
-        turns = (lon[i] - placement.vertex_longitude) / 360
+        turns = (lon[i] - placement.longitude) / 360
         sin, cos = _sin_cos((turns - np.rint(turns)) * math.pi)  # of half the longitude
         x[i], y[i] = (cos - sin) * (cos + sin), 2 * sin * cos
     for i in range(len(lat)):
@@ -85,7 +94,7 @@ def to_vectors(
 def to_lonlat(placement: Placement, vector: Vector) -> tuple[float, float]:
     x, y, z = vector
     cos = math.sqrt(x * x + y * y)
-    lon = math.degrees(math.atan2(y, x)) + placement.vertex_longitude
+    lon = math.degrees(math.atan2(y, x)) + placement.longitude
     lat = math.degrees(math.atan2(z, cos) + _shift(placement.to_geodetic, z, cos))
     return (lon - 360 if lon >= 180 else lon), lat
 

@@ -17,32 +17,46 @@ from subzarr.errors import (
 )
 
 if TYPE_CHECKING:
-    from subzarr.layout.creating import create, write
-    from subzarr.layout.grid.igeo7 import IGeo7
-    from subzarr.layout.hashing import content_hash
-    from subzarr.layout.layers import Layer
-    from subzarr.layout.store import Store, open
-    from subzarr.layout.subzones import Layout
-    from subzarr.layout.summaries import layer_hash
+    from subzarr.api.creating import create, write
+    from subzarr.api.exporting import export, plot
+    from subzarr.api.hashing import layer_hash
+    from subzarr.api.inspecting import info, plan, status
+    from subzarr.api.regridding import regrid
+    from subzarr.api.running import backfill, build, relayout, verify
+    from subzarr.layout.format.addresses import Layout
+    from subzarr.layout.format.hashes import content_hash
+    from subzarr.layout.format.layers import Layer
+    from subzarr.layout.grid.igeo7.grid import IGeo7
+    from subzarr.store import Store, open
 
 __all__ = [
     "AccessError", "DamagedError", "FormatError", "IGeo7", "InputError", "Layer", "Layout",
     "MissingError", "RunError", "SourceError", "StorageError", "Store", "SubzarrError",
-    "TransientError", "content_hash", "create", "layer_hash", "open", "write",
+    "TransientError", "backfill", "build", "content_hash", "create", "export", "info", "layer_hash",
+    "open", "plan", "plot", "regrid", "relayout", "status", "verify", "write",
 ]  # fmt: skip
 
 # Loaded on first use, so that `subzarr --help` does not wait for numba.
-_HOMES = {
-    "IGeo7": "grid.igeo7", "Layer": "layers", "Layout": "subzones", "Store": "store",
-    "content_hash": "hashing", "create": "creating", "layer_hash": "summaries", "open": "store",
-    "write": "creating",
-}  # fmt: skip
+_MODULES = {
+    "api.creating": ["create", "write"],
+    "api.exporting": ["export", "plot"],
+    "api.hashing": ["layer_hash"],
+    "api.inspecting": ["info", "plan", "status"],
+    "api.regridding": ["regrid"],
+    "api.running": ["backfill", "build", "relayout", "verify"],
+    "layout.format.addresses": ["Layout"],
+    "layout.format.hashes": ["content_hash"],
+    "layout.format.layers": ["Layer"],
+    "layout.grid.igeo7.grid": ["IGeo7"],
+    "store": ["Store", "open"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'subzarr' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"subzarr.layout.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"subzarr.{module}"), name)
+    raise AttributeError(f"module 'subzarr' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,23 @@
-"""A cache of arrays that is bounded in bytes and shared by threads."""
+"""Caches: a folder on disk, and arrays in memory."""
 
+import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import NDArray
 
 _ENTRY_BYTES = 300  # of bookkeeping
 
 
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "subzarr")
+
+
 class ArrayCache:
-    """Drops the least recently used arrays first."""
+    """Bounded in bytes, and shared by threads. It drops the least recently used arrays first."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.size = limit, 0
@@ -31,9 +38,10 @@ class ArrayCache:
             while self.size > self.limit and len(self._arrays) > 1:
                 self._drop(next(iter(self._arrays)))
 
-    def drop(self, key: Hashable) -> None:
+    def drop_where(self, matches: Callable[[Any], bool]) -> None:
         with self._lock:
-            self._drop(key)
+            for key in list(filter(matches, self._arrays)):
+                self._drop(key)
 
     def _drop(self, key: Hashable) -> None:
         if (array := self._arrays.pop(key, None)) is not None:

@@ -1,14 +1,16 @@
 """Parts that need an optional dependency."""
 
-import importlib
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from subzarr.errors import InputError
 
 
-def require(module: str, extra: str) -> Any:
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put around imports, so that a missing package is named with the extra that brings it."""
     try:
-        return importlib.import_module(module)
+        yield
     except ModuleNotFoundError as error:
         raise InputError(
             f"this needs {error.name}: install subzarr with its `{extra}` extra"

@@ -7,24 +7,24 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from subzarr.errors import InputError
-from subzarr.layout.store import Store
+from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import is_local
+from subzarr.tasks.planning.recorded import RecordedBuild, read_recorded
 from subzarr.tasks.sources import names
 from subzarr.tasks.sources.listing import is_pattern
-from subzarr.tasks.survey import Recorded, recorded
 
 
-def check_output(store: Store, out: Path, *inputs: object) -> None:
+def check_output(store: ColumnStore, out: Path, *inputs: object) -> None:
     """Refuse to write `out` over the store's sources or the other `inputs`, or inside a store."""
     paths = {out.absolute().parent.resolve() / out.name, out.resolve()}  # a link, and its target
     for folder in (folder for path in paths for folder in path.parents):
         if (folder / "zarr.json").exists() or (folder / ".zgroup").exists():
             raise InputError(f"{out} is inside the store {folder}; write it somewhere else")
-    past = recorded(store.target)
-    files = [*(path for path in inputs if isinstance(path, str | Path)), *_source_files(past)]
+    previous = read_recorded(store.target)
+    files = [*(path for path in inputs if isinstance(path, str | Path)), *_source_files(previous)]
     if out.exists() and any(Path(file).exists() and out.samefile(file) for file in files):
         raise InputError(f"{out} is a source, which this would destroy; write it somewhere else")
-    for source in _local_sources(past):
+    for source in _local_sources(previous):
         if any(_would_find(source, path) for path in paths):
             raise InputError(
                 f"{out} is within the source {source}, where a build could take it for data; "
@@ -32,13 +32,13 @@ def check_output(store: Store, out: Path, *inputs: object) -> None:
             )
 
 
-def _source_files(past: Recorded | None) -> Iterator[str]:
-    for file in past.files if past else ():
+def _source_files(previous: RecordedBuild | None) -> Iterator[str]:
+    for file in previous.files if previous else ():
         yield from (url for url, _, _ in (*file.parts, *file.location.sidecars) if is_local(url))
 
 
-def _local_sources(past: Recorded | None) -> list[str]:
-    sources = [*past.recipe.sources, past.recipe.mirror or ""] if past else []
+def _local_sources(previous: RecordedBuild | None) -> list[str]:
+    sources = [*previous.recipe.sources, previous.recipe.mirror or ""] if previous else []
     return [url for url, _ in map(names.split, sources) if url.startswith("/")]
 
 

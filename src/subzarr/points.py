@@ -90,7 +90,7 @@ def _table(
     return points
 
 
-def as_text(field: str) -> str:
+def as_spreadsheet_text(field: str) -> str:
     """A field that no spreadsheet will take for a formula."""
     risky = field.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(field)
     return f"'{field}" if risky else field

@@ -1,8 +1,8 @@
-"""Importing this teaches xdggs the IGeo7 grid, in both placements."""
+"""Importing this teaches xdggs our grids."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import shapely
@@ -11,41 +11,28 @@ from xdggs.grid import DGGSInfo
 from xdggs.index import DGGSIndex
 from xdggs.utils import register_dggs
 
-from subzarr import hexagons
-from subzarr.errors import FormatError
-from subzarr.layout.attributes import ELLIPSOIDS
-from subzarr.layout.grid import z7
-from subzarr.layout.grid.igeo7 import IGeo7
+from subzarr.layout.grid import polygons
+from subzarr.layout.grid.placement import describe_ellipsoid
+from subzarr.layout.grid.protocol import Grid
+from subzarr.layout.grid.registry import DEFAULT_GRID, FAMILIES, GRIDS, grid_described
 
 
 @dataclass(frozen=True)
-class IGeo7Info(DGGSInfo):
-    grid: IGeo7 = IGeo7()  # noqa: RUF009
+class GridInfo(DGGSInfo):
+    grid: Grid = GRIDS[DEFAULT_GRID]
 
     @classmethod
     def from_dict(cls, mapping: dict[str, Any]) -> Self:
-        """From xdggs' attributes or the Zarr convention's. With no placement it is `sphere`."""
-        longitude = mapping.get("igeo7_dggs_vert0_lon", mapping.get("dggs_vert0_lon", 11.25))
-        figure = mapping.get("ellipsoid")
-        flattened = isinstance(figure, Mapping) and "inverse_flattening" in figure
-        declared = longitude, bool(mapping.get("igeo7_wgs84_geodetic_conversion", flattened))
-        if not (name := {(11.2, True): "wgs84", (11.25, False): "sphere"}.get(declared)):
-            raise FormatError(
-                "placement", declared, "support for 11.2 on WGS84 and 11.25 on a sphere"
-            )
-        return cls.of(IGeo7(name), z7.check_level(mapping["level"]))
+        """From xdggs' attributes or the Zarr convention's."""
+        grid = grid_described({"grid_name": cls.grid.family, **mapping})
+        return cls.of(grid, grid.check_level(mapping["level"]))
 
     @classmethod
-    def of(cls, grid: IGeo7, level: int) -> Self:
-        return cls(level, ELLIPSOIDS[grid.name]["name"], grid)
+    def of(cls, grid: Grid, level: int) -> Self:
+        return cls(level, describe_ellipsoid(grid.placement)["name"], grid)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "grid_name": "igeo7",
-            "level": self.level,
-            "igeo7_dggs_vert0_lon": self.grid.placement.vertex_longitude,
-            "igeo7_wgs84_geodetic_conversion": self.grid.name == "wgs84",
-        }
+        return self.grid.xdggs_attributes(self.level)
 
     def cell_ids2geographic(self, cell_ids: NDArray) -> tuple[NDArray, NDArray]:
         return self.grid.centers(cell_ids)
@@ -55,24 +42,23 @@ class IGeo7Info(DGGSInfo):
 
     def cell_boundaries(self, cell_ids: NDArray, backend: str = "shapely") -> Any:
         if backend == "shapely":
-            return hexagons.polygons(self.grid, cell_ids)
+            return polygons.polygons(self.grid, cell_ids)
         from xdggs.h3 import polygons_geoarrow
 
         return polygons_geoarrow(
-            shapely.to_wkb(shapely.polygons(hexagons.rings(self.grid, cell_ids)))
+            shapely.to_wkb(shapely.polygons(polygons.rings(self.grid, cell_ids)))
         )
 
     def zoom_to(self, cell_ids: NDArray, level: int) -> NDArray:
-        """Ancestors, or a row of descendants each; a pentagon's row repeats its last."""
+        """Ancestors, or a row of descendants each; a short row repeats its last."""
         if level <= self.level:
             return self.grid.ancestors(cell_ids, level)
-        ranks = self.grid.rank(cell_ids, self.level)[:, None]
-        first, stop = (z7.first_descendant(r, self.level, level) for r in (ranks, ranks + 1))
-        return z7.unrank(np.minimum(first + np.arange(7 ** (level - self.level)), stop - 1), level)
+        found = self.grid.descendants(self.grid.rank(cell_ids, self.level), self.level, level)
+        ranks = found.starts[:, None] + np.arange(self.grid.aperture ** (level - self.level))
+        return self.grid.unrank(np.minimum(ranks, found.stops[:, None] - 1), level)
 
 
-@register_dggs("igeo7")
-class IGeo7Index(DGGSIndex):
+class GridIndex(DGGSIndex):
     def __init__(self, cell_ids: Any, dim: str, name: str, grid_info: DGGSInfo) -> None:
         super().__init__(cell_ids, dim, grid_info)
         self._name = self._index.index.name = name
@@ -81,11 +67,22 @@ class IGeo7Index(DGGSIndex):
     def from_variables(cls, variables: Mapping[Any, Any], *, options: Mapping[str, Any]) -> Self:
         ((name, ids),) = variables.items()
         return cls(
-            ids.data, ids.dims[0], name, IGeo7Info.from_dict({**ids.attrs, **(options or {})})
+            ids.data, ids.dims[0], name, GridInfo.from_dict({**ids.attrs, **(options or {})})
         )
 
     def _replace(self, new_index: Any) -> Self:
         return type(self)(new_index, self._dim, self._name, self._grid)
 
+    def sel(self, labels: Any, method: Any = None, **options: Any) -> Any:
+        """Ids may be text."""
+        (name, ids), info = next(iter(labels.items())), cast(GridInfo, self._grid)
+        if np.asarray(ids).dtype.kind in "US":
+            labels = {name: info.grid.from_text(ids, info.level)[()]}
+        return super().sel(labels, method, **options)
+
     def _repr_inline_(self, max_width: int) -> str:
-        return f"IGeo7Index(level={self._grid.level})"
+        return f"{cast(GridInfo, self._grid).grid.title}Index(level={self._grid.level})"
+
+
+for _family in FAMILIES:
+    register_dggs(_family)(GridIndex)

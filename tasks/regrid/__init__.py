@@ -1,0 +1,1 @@
+"""Pixels to cells. Nothing here knows of files or stores."""

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats
+from subzarr.methods.overlaps import Overlaps
 from subzarr.tasks.regrid.frames import apply, pixel_coordinates, transformer
 from subzarr.tasks.regrid.mosaic import Raster
-from subzarr.tasks.regrid.overlaps import Overlaps
 
 # A pixel is hidden if these points of it are: its centre, and one just inside each corner.
 _POINTS = [(0.5, 0.5), (0.01, 0.01), (0.99, 0.01), (0.01, 0.99), (0.99, 0.99)]
@@ -37,10 +37,7 @@ def visible_weights(
         # With a border of one pixel, since windows may stick out of the raster.
         width = raster.shape[1] + 2
         places = (
-            (overlaps.rows[lane] + corner // 2 + 1) * width
-            + overlaps.columns[lane]
-            + corner % 2
-            + 1
+            (overlaps.rows[lane] + corner // 2 + 1) * width + overlaps.cols[lane] + corner % 2 + 1
         )
         places, back = np.unique(places, return_inverse=True)
         hidden = _hidden(raster, places % width - 1, places // width - 1, occluders, band)[back]
@@ -49,11 +46,11 @@ def visible_weights(
 
 
 def _hidden(
-    raster: Raster, columns: NDArray, rows: NDArray, occluders: Sequence[Raster], band: int
+    raster: Raster, cols: NDArray, rows: NDArray, occluders: Sequence[Raster], band: int
 ) -> NDArray[np.bool_]:
-    hidden = np.ones(len(columns), bool)
+    hidden = np.ones(len(cols), bool)
     for right, down in _POINTS:
-        x, y = apply(raster.transform, columns[hidden] + right, rows[hidden] + down)
+        x, y = apply(raster.transform, cols[hidden] + right, rows[hidden] + down)
         lon, lat = transformer(raster.crs).transform(x, y, direction="INVERSE")
         hidden[hidden] = np.any([_is_valid(other, band, lon, lat) for other in occluders], axis=0)
     return hidden
@@ -61,9 +58,9 @@ def _hidden(
 
 def _is_valid(raster: Raster, band: int, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
     with np.errstate(invalid="ignore"):
-        column, row = pixel_coordinates(raster.crs, raster.transform, raster.shape, lon, lat)
-    valid = (column >= 0) & (column < raster.shape[1]) & (row >= 0) & (row < raster.shape[0])
+        col, row = pixel_coordinates(raster.crs, raster.transform, raster.shape, lon, lat)
+    valid = (col >= 0) & (col < raster.shape[1]) & (row >= 0) & (row < raster.shape[0])
     if valid.any():
-        pixels = raster.read()[band, row[valid].astype(int), column[valid].astype(int)]
+        pixels = raster.read()[band, row[valid].astype(int), col[valid].astype(int)]
         valid[valid] = ~np.isnan(pixels)
     return valid

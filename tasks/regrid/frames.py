@@ -8,7 +8,8 @@ import numpy as np
 import pyproj
 from numpy.typing import NDArray
 
-from subzarr.layout.grid.placement import Floats, Placement, lonlats
+from subzarr.layout.grid.placement import Placement, lonlats
+from subzarr.layout.grid.types import Floats
 
 # GDAL's affine map from (column, row): x = a·column + b·row + c, y = d·column + e·row + f.
 Transform = tuple[float, float, float, float, float, float]

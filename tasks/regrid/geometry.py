@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from subzarr.layout.grid import lattice, z7
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats
+from subzarr.methods.overlaps import NO_SIZES, Overlaps
 from subzarr.tasks.regrid import outlines, patches, quadrants, scanlines
 from subzarr.tasks.regrid.frames import Frame, Transform, apply, invert, plane_bounds
-from subzarr.tasks.regrid.overlaps import NO_SIZES, Overlaps
-from subzarr.tasks.regrid.patches import Subtree, Tolerance
+from subzarr.tasks.regrid.patches import Tolerance
+from subzarr.tasks.regrid.subtree import Subtree
 
 Shape = tuple[int, int]
 
@@ -60,14 +60,13 @@ class Areas:
 class Centres:
     """Weighs the pixel under each cell's centre, or blends the four around it."""
 
-    _BLOCK = 343
+    _BLOCK = 343  # neighbouring cells, which are tested against a raster's bounds together
     _BLOCKS_AT_ONCE = 128
 
     def __init__(self, subtree: Subtree, frame: Frame) -> None:
         ranks = subtree.ranks
-        cells = z7.unrank(np.arange(ranks.start, ranks.stop), subtree.level)
-        points = np.array(frame.place(lattice.centres(cells)))
-        padding = (0, 0), (0, -len(cells) % self._BLOCK)
+        vectors = subtree.grid.center_vectors(np.arange(ranks.start, ranks.stop), subtree.level)
+        points, padding = np.array(frame.place(vectors)), ((0, 0), (0, -len(ranks) % self._BLOCK))
         self._points = np.pad(points, padding, constant_values=np.nan).reshape(2, -1, self._BLOCK)
         self._least, self._most = (
             np.fmin.reduce(self._points, 2).T,
@@ -97,5 +96,5 @@ class Centres:
                 weights[weights < 1e-8] = 0  # the nudge alone must not bring in a pixel
             cells = np.add.outer(some * self._BLOCK, np.arange(self._BLOCK)).ravel()[inside]
             strips = np.array([[0, len(inside), size, size, 0]])
-            columns, rows = whole.astype(np.int32, order="C")
-            yield Overlaps(strips, cells.astype(np.int32), columns, rows, weights.ravel())
+            cols, rows = whole.astype(np.int32, order="C")
+            yield Overlaps(strips, cells.astype(np.int32), cols, rows, weights.ravel())

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats
+from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
 from subzarr.tasks.regrid.frames import Frame, Transform, full_turn, invert, plane_bounds
-from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pairs, pixel_at
 
 _MIXED = -1
 _FULL = 1 - 2e-5  # weights add up to 1 only to within their rounding
@@ -50,8 +50,8 @@ class Sheet(NamedTuple):
 
 def sheet_of(crs: str, transform: Transform) -> Sheet:
     a, b, _, d, e, _ = (float(f"{term:.10g}") for term in transform)
-    column, row = (round(term * 1e4) % 10**4 / 1e4 for term in invert(transform)[2::3])
-    return Sheet(crs, (a, b, -a * column - b * row, d, e, -d * column - e * row))
+    col, row = (round(term * 1e4) % 10**4 / 1e4 for term in invert(transform)[2::3])
+    return Sheet(crs, (a, b, -a * col - b * row, d, e, -d * col - e * row))
 
 
 def occluders(rasters: Sequence[Raster]) -> list[list[int]]:
@@ -101,11 +101,11 @@ def visible_pixels(raster: Raster, later: Sequence[Raster]) -> Pixels:
     a, b, c, d, e, f = invert(raster.transform)
     for other in later:
         x, y = other.transform[2], other.transform[5]
-        column, row = round(a * x + b * y + c), round(d * x + e * y + f)
-        left, right = max(column, 0), min(column + other.shape[1], raster.shape[1])
+        col, row = round(a * x + b * y + c), round(d * x + e * y + f)
+        left, right = max(col, 0), min(col + other.shape[1], raster.shape[1])
         top, bottom = max(row, 0), min(row + other.shape[0], raster.shape[0])
         if left < right and top < bottom:
-            above = other.read()[:, top - row : bottom - row, left - column : right - column]
+            above = other.read()[:, top - row : bottom - row, left - col : right - col]
             pixels = pixels.copy()  # the one that was read is cached
             pixels[:, top:bottom, left:right][~np.isnan(above)] = np.nan
     return pixels
@@ -177,10 +177,10 @@ def _claim(
     for first, lanes, width, height, start in overlaps.strips:
         for i in range(lanes):
             cell, wanted = overlaps.cells[first + i], 0.0
-            row, column = overlaps.rows[first + i], overlaps.columns[first + i]
+            row, col = overlaps.rows[first + i], overlaps.cols[first + i]
             for y in range(height):
                 for x in range(width):
-                    if not math.isnan(pixel_at(pixels, row + y, column + x)):
+                    if not math.isnan(pixel_at(pixels, row + y, col + x)):
                         wanted += overlaps.weights[start + (y * width + x) * lanes + i]
             if not wanted:
                 continue

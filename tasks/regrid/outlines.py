@@ -12,12 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr.layout.grid import lattice, z7
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats, Integers
 from subzarr.tasks.regrid.frames import Frame, Transform, apply
-from subzarr.tasks.regrid.patches import Subtree
-
-Integers = NDArray[np.int64]
+from subzarr.tasks.regrid.subtree import Subtree
 
 _CELLS_AT_ONCE = 4096
 _HALVINGS = 22
@@ -46,10 +43,10 @@ def trace(
     A cell over which the plane's scale changes comes as triangles, if it lies in several of the
     pixels of `to_pixels`. Without that, every cell is whole.
     """
-    area = 4 * math.pi / z7.cell_count(subtree.level)
+    area = 4 * math.pi / subtree.grid.cell_count(subtree.level)
     for start in range(0, len(ranks), _CELLS_AT_ONCE):
         some = ranks[start : start + _CELLS_AT_ONCE]
-        corners = lattice.corners(z7.unrank(some, subtree.level))
+        corners = subtree.grid.corner_vectors(some, subtree.level)
         polygons = [(some - subtree.ranks.start, np.ones(len(some)), corners)]
         if to_pixels and not frame.period:
             polygons = list(_split_until_even(frame, to_pixels, *polygons[0]))

@@ -2,7 +2,7 @@
 
 A column is a regular lattice under a smooth map, so a few exact points describe thousands of
 cells. Blocks are subtrees, fitted from a fixed depth down, so a cell's patch never depends on the
-column. Where a fit is poor (a bend of the projection, a pentagon, a pole) the block is split.
+column. Where a fit is poor (a projection's bend, an odd cell or a pole) the block is split.
 
 A fit is a (2, 6) array: x and y in the terms 1, u, v, u², uv, v², where u + iv is the offset from
 the patch's centre in steps of the finest lattice.
@@ -16,12 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
-from subzarr.layout.grid import cover, lattice, z7
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.protocol import Grid
+from subzarr.layout.grid.types import Floats
 from subzarr.tasks.regrid.frames import Frame, Transform
+from subzarr.tasks.regrid.subtree import Subtree
 
-FIT_DEPTH = 5
-PATCH_DEPTH = 3  # deeper fits are cut to this, so that float32 holds their coordinates
 MAX_WINDOW = 256  # pixels in the box around a cell; beyond it, scan lines are more exact
 
 # A hexagon around the block, where any bend across it must show, and one inside it.
@@ -43,75 +42,59 @@ class Tolerance(NamedTuple):
     bend: float  # the map's relative change over a step; a mean moves by 0.12 times this
 
 
-class Subtree(NamedTuple):
-    """The cells of `level` under the cell of rank `root` at `root_level`."""
-
-    root: int
-    root_level: int
-    level: int
-
-    def at(self, level: int) -> range:
-        """The ranks of its ancestor, or of its descendants, at `level`."""
-        if level <= self.root_level:
-            rank = int(z7.ancestor_rank(self.root, self.root_level, level))
-            return range(rank, rank + 1)
-        return range(*z7.first_descendant(np.array([0, 1]) + self.root, self.root_level, level))
-
-    @property
-    def ranks(self) -> range:
-        return self.at(self.level)
-
-
 class Patches(NamedTuple):
     fits: Floats
     firsts: NDArray[np.int64]  # the place of each patch's first cell in the subtree
     sizes: NDArray[np.int64]
     u: NDArray[np.float32]  # of each cell of the largest patch; smaller ones use the start
     v: NDArray[np.float32]
+    corners: tuple  # (u, v) pairs; a tuple, so that the loops over them unroll
+    cell_area: float
+    reach: float
 
 
 @cache
-def _offsets(level: int, depth: int, skip: int = 0) -> NDArray[np.complex128]:
+def _offsets(grid: Grid, level: int, depth: int, skip: int = 0) -> NDArray[np.complex128]:
     """Centres of a block's subtrees of depth `skip`, in steps of `level`."""
-    top = level - depth
-    return (
-        lattice.subtree_offsets(top, depth - skip) * lattice.SPACING[top] / lattice.SPACING[level]
-    )
+    top, lattice = level - depth, grid.lattice
+    return lattice.descendant_offsets(top, depth - skip) * lattice.step(top) / lattice.step(level)
 
 
 def fit(
     subtree: Subtree, frame: Frame, to_pixels: Transform, boxes: Floats, tolerance: Tolerance
 ) -> tuple[Patches, NDArray[np.int64]]:
     """Patches for the cells near `boxes`, and the ranks of those that no patch describes."""
-    leaves, wanted = subtree.level, subtree.ranks
+    grid, lattice, leaves, wanted = subtree.grid, subtree.grid.lattice, subtree.level, subtree.ranks
     fits, firsts, sizes = [np.empty((0, 2, 6))], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    top = max(leaves - FIT_DEPTH, 0)
+    top = max(leaves - lattice.fit_depth, 0)
     ranks = np.array(subtree.at(top))
     for level in range(top, leaves + 1):
         inside = subtree.at(level)
         ranks = ranks[(ranks >= inside.start) & (ranks < inside.stop)]
-        blocks = z7.signed(z7.unrank(ranks, level))
         if (depth := leaves - level) > 1 or level == top:  # smaller blocks cost less than the test
-            near = cover.near(frame.placement, blocks, level, boxes)
-            ranks, blocks = ranks[near], blocks[near]
+            ranks = ranks[grid.may_meet(ranks, level, boxes)]
         if not depth or not len(ranks):
             break
-        radius = lattice.REACH * 7 ** (depth / 2) / math.cos(math.pi / 6)
-        samples = _SAMPLES * radius * lattice.SPACING[leaves] / lattice.SPACING[level]
-        x, y = frame.place(lattice.points_around(blocks, samples))
+        radius = lattice.reach * grid.aperture ** (depth / 2) / math.cos(math.pi / 6)
+        samples = _SAMPLES * radius * lattice.step(leaves) / lattice.step(level)
+        x, y = frame.place(lattice.points_around(ranks, level, samples))
         found, good = _fit(frame.beside(x, x[:, :1]), y, radius, to_pixels, tolerance)
-        good &= ranks % z7.PENTAGON_SIZE[level] > 0
-        cut = min(depth, PATCH_DEPTH)
-        starts = z7.first_descendant(ranks[good], level, leaves) - wanted.start
-        starts = np.add.outer(starts, np.arange(0, 7**depth, 7**cut)).ravel()
+        good &= lattice.is_regular(ranks, level)
+        cut = min(depth, lattice.patch_depth)
+        starts = grid.first_descendant(ranks[good], level, leaves) - wanted.start
+        starts = np.add.outer(
+            starts, np.arange(0, grid.aperture**depth, grid.aperture**cut)
+        ).ravel()
         kept = (starts >= 0) & (starts < len(wanted))
-        fits.append(_recentre(found[good], _offsets(leaves, depth, cut))[kept])
+        fits.append(_recentre(found[good], _offsets(grid, leaves, depth, cut))[kept])
         firsts.append(starts[kept])
-        sizes.append(np.full(kept.sum(), 7**cut))
-        ranks = z7.descendants(ranks[~good], level, level + 1)
-    cells = _offsets(leaves, min(leaves, PATCH_DEPTH))
+        sizes.append(np.full(kept.sum(), grid.aperture**cut))
+        ranks = grid.descendants(ranks[~good], level, level + 1).ranks()
+    cells = _offsets(grid, leaves, min(leaves, lattice.patch_depth))
     u, v = cells.real.astype(np.float32), cells.imag.astype(np.float32)
-    return Patches(np.concatenate(fits), np.concatenate(firsts), np.concatenate(sizes), u, v), ranks
+    corners = tuple((np.float32(z.real), np.float32(z.imag)) for z in lattice.corners)
+    found_all = np.concatenate(fits), np.concatenate(firsts), np.concatenate(sizes)
+    return Patches(*found_all, u, v, corners, lattice.cell_area, lattice.reach), ranks
 
 
 @kernel
@@ -191,4 +174,4 @@ def measure(patches: Patches, areas: Floats, y: Floats) -> None:
         for k in range(patches.sizes[i]):
             _, xu, xv = expand(x_terms, patches.u[k], patches.v[k])
             y[first + k], yu, yv = expand(y_terms, patches.u[k], patches.v[k])
-            areas[first + k] = abs(xu * yv - xv * yu) * math.sqrt(3) / 2
+            areas[first + k] = abs(xu * yv - xv * yu) * patches.cell_area

@@ -16,22 +16,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import finite_kernel
-from subzarr.layout.grid import lattice
+from subzarr.methods.overlaps import Overlaps, add_strip
 from subzarr.tasks.regrid.frames import Transform
-from subzarr.tasks.regrid.overlaps import Overlaps, add_strip
 from subzarr.tasks.regrid.patches import MAX_WINDOW, Patches, expand, terms_of
 
 Row = NDArray[np.float32]
 
-_ROW = 384  # 343 cells, rounded up to whole vectors
-# Rows of the scratch array, for one axis; those of y follow those of x.
+_ROW = 384  # the most cells in a patch; a whole number of vectors
+# Rows of the scratch array, for one axis, with room for six corners; those of y follow those of x.
 _CORNER, _RECIPROCAL, _PIXEL, _HIGH, _ORIGIN = 0, 6 * _ROW, 12 * _ROW, 13 * _ROW, 14 * _ROW
 _Y = 15 * _ROW
 _SCALE, _LEFT, _Q = 2 * _Y, 2 * _Y + _ROW, 2 * _Y + 2 * _ROW
 
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-20)
 _NOISE = np.float32(2e-6)  # of a cell's area: anything less is rounding, and no overlap
-_CORNERS = tuple((np.float32(z.real), np.float32(z.imag)) for z in lattice.CORNERS)
 
 
 @finite_kernel
@@ -44,27 +42,28 @@ def weigh(
     u, v = np.zeros(_ROW, np.float32), np.zeros(_ROW, np.float32)
     for i in range(len(patches.u)):
         u[i], v[i] = patches.u[i], patches.v[i]
-    count = 0
+    count, corners = 0, patches.corners
     for patch in range(resume, len(patches.sizes)):
         lanes = patches.sizes[patch]
         x_fit, y_fit = terms_of(patches.fits, patch, 0), terms_of(patches.fits, patch, 1)
-        column, x_terms = _in_pixels(x_fit, y_fit, to_pixels[:3])
+        col, x_terms = _in_pixels(x_fit, y_fit, to_pixels[:3])
         row, y_terms = _in_pixels(x_fit, y_fit, to_pixels[3:])
-        if _misses(column, x_terms, lanes, shape[1]) or _misses(row, y_terms, lanes, shape[0]):
+        reach = 1.2 * patches.reach * math.sqrt(lanes)
+        if _misses(col, x_terms, reach, shape[1]) or _misses(row, y_terms, reach, shape[0]):
             continue
         padded = (lanes + 15) // 16 * 16
-        width = _place_corners(x_terms, u, v, padded, scratch[:_Y])
-        height = _place_corners(y_terms, u, v, padded, scratch[_Y:])
+        width = _place_corners(x_terms, corners, u, v, padded, scratch[:_Y])
+        height = _place_corners(y_terms, corners, u, v, padded, scratch[_Y:])
         first, start = add_strip(out, count, lanes, width, height)
         if first < 0:
             return patch, count
         count += 1
-        _label(out.columns[first : first + lanes], column, scratch[_PIXEL:])
+        _label(out.cols[first : first + lanes], col, scratch[_PIXEL:])
         _label(out.rows[first : first + lanes], row, scratch[_Y + _PIXEL :])
         cells, first_cell = out.cells[first : first + lanes], patches.firsts[patch]
         for i in range(lanes):
             cells[i] = first_cell + i
-        _scale(scratch, padded)
+        _scale(scratch, corners, padded)
         above[: width * _ROW] = 0
         for y in range(height):
             scratch[_LEFT:_Q] = 0
@@ -73,7 +72,7 @@ def weigh(
                 if whole:
                     scratch[_Q:] = 1
                 else:
-                    _quadrant(scratch, np.float32(x + 1), np.float32(y + 1), padded)
+                    _quadrant(scratch, corners, np.float32(x + 1), np.float32(y + 1), padded)
                 _difference(scratch, above[x * _ROW :], out.weights[start : start + lanes])
                 start += lanes
     return len(patches.sizes), count
@@ -96,23 +95,23 @@ def _in_pixels(x: tuple, y: tuple, to_axis: tuple) -> tuple[int, tuple]:
 
 
 @finite_kernel
-def _misses(edge: int, terms: tuple, lanes: int, size: int) -> bool:
-    reach = 1.2 * lattice.REACH * math.sqrt(lanes * (terms[1] ** 2 + terms[2] ** 2))
+def _misses(edge: int, terms: tuple, steps: float, size: int) -> bool:
+    reach = steps * math.sqrt(terms[1] ** 2 + terms[2] ** 2)
     return not -reach < edge + terms[0] < size + reach
 
 
 @finite_kernel
-def _place_corners(terms: tuple, u: Row, v: Row, lanes: int, axis: Row) -> np.int64:
+def _place_corners(terms: tuple, corners: tuple, u: Row, v: Row, lanes: int, axis: Row) -> np.int64:
     """Fill one axis's rows; gives the most pixels that a cell spans."""
     _, _, _, uu, uv, vv = terms
     span = np.int32(1)
     for i in range(min(lanes, _ROW)):
         centre, per_u, per_v = expand(terms, u[i], v[i])
         local = _ZERO, per_u, per_v, uu, uv, vv
-        previous = expand(local, *_CORNERS[5])[0]
+        previous = expand(local, *corners[-1])[0]
         low, high = previous, previous
-        for k in range(6):
-            corner = expand(local, *_CORNERS[k])[0]
+        for k in range(len(corners)):
+            corner = expand(local, *corners[k])[0]
             run = corner - previous
             axis[_CORNER + k * _ROW + i] = corner
             axis[_RECIPROCAL + k * _ROW + i] = _ONE / (run if abs(run) > _TINY else _TINY)
@@ -130,12 +129,13 @@ def _label(labels: NDArray[np.int32], edge: int, origins: Row) -> None:
 
 
 @finite_kernel
-def _scale(scratch: Row, lanes: int) -> None:
+def _scale(scratch: Row, corners: tuple, lanes: int) -> None:
     """One over twice each cell's signed area."""
+    last = (len(corners) - 1) * _ROW
     for i in range(min(lanes, _ROW)):
         total = _ZERO
-        x0, y0 = scratch[5 * _ROW + i], scratch[_Y + 5 * _ROW + i]
-        for k in range(6):
+        x0, y0 = scratch[last + i], scratch[_Y + last + i]
+        for k in range(len(corners)):
             x1, y1 = scratch[k * _ROW + i], scratch[_Y + k * _ROW + i]
             total += x0 * y1 - x1 * y0
             x0, y0 = x1, y1
@@ -143,14 +143,15 @@ def _scale(scratch: Row, lanes: int) -> None:
 
 
 @finite_kernel
-def _quadrant(scratch: Row, right: float, below: float, lanes: int) -> None:
+def _quadrant(scratch: Row, corners: tuple, right: float, below: float, lanes: int) -> None:
     """Q, as a fraction of the cell, at so many pixels from each lane's origin."""
+    last = (len(corners) - 1) * _ROW
     for i in range(min(lanes, _ROW)):
         corner_x = min(scratch[_ORIGIN + i] + right, scratch[_HIGH + i])
         corner_y = min(scratch[_Y + _ORIGIN + i] + below, scratch[_Y + _HIGH + i])
         total = _ZERO
-        x0, y0 = corner_x - scratch[5 * _ROW + i], corner_y - scratch[_Y + 5 * _ROW + i]
-        for k in range(6):
+        x0, y0 = corner_x - scratch[last + i], corner_y - scratch[_Y + last + i]
+        for k in range(len(corners)):
             x1, y1 = corner_x - scratch[k * _ROW + i], corner_y - scratch[_Y + k * _ROW + i]
             per_x = scratch[_RECIPROCAL + k * _ROW + i]
             per_y = scratch[_Y + _RECIPROCAL + k * _ROW + i]

@@ -4,7 +4,7 @@ A cell is divided into *facets*: convex polygons, each so small that the map fro
 to any raster's pixels is affine. A facet is cut along each occluder's pixels, and the *shards* that
 lie on no valid pixel are weighed against the earlier raster as rings.
 
-A facet has six corners, anticlockwise; a triangle has the middles of its sides among them. With
+A facet's corners run anticlockwise; a triangle has the middles of its sides among them. With
 the centre, those show any bend of a map. A map is a (2, 3) array that takes (1, u, v) to (x, y).
 """
 
@@ -16,15 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
-from subzarr.layout.grid import lattice, z7
-from subzarr.layout.grid.placement import Floats
-from subzarr.layout.runs import Integers
+from subzarr.layout.grid.types import Floats, Integers
+from subzarr.methods.overlaps import Overlaps, Pixels
 from subzarr.tasks.regrid import scanlines, shards
 from subzarr.tasks.regrid.frames import Frame, invert
 from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.outlines import Rings, solid_angle, unit
-from subzarr.tasks.regrid.overlaps import Overlaps, Pixels
-from subzarr.tasks.regrid.patches import Subtree
+from subzarr.tasks.regrid.subtree import Subtree
 
 _FACETS_AT_ONCE = 1 << 13
 _ERROR = 1e-4  # in the weights of a facet, by the root of its share of the cell or of a raster
@@ -48,7 +46,7 @@ class Occluder(NamedTuple):
 class _Facets(NamedTuple):
     cells: Integers  # each one's place among the contested cells
     shares: Floats  # of its cell
-    corners: Floats  # (facets, 6, 3)
+    corners: Floats  # (facets, corners, 3)
     anchors: Floats  # its cell's centre; a plane that repeats is taken in the repeat around that
 
     def pick(self, index: NDArray | slice) -> "_Facets":
@@ -78,9 +76,8 @@ def weigh(
     height, width = earlier.raster.shape
     for start in range(0, len(cells), _FACETS_AT_ONCE):
         places = np.arange(start, min(start + _FACETS_AT_ONCE, len(cells)))
-        corners = lattice.corners(
-            z7.unrank(subtree.ranks.start + cells[places].astype(int), subtree.level)
-        )
+        ranks = subtree.ranks.start + cells[places].astype(int)
+        corners = subtree.grid.corner_vectors(ranks, subtree.level)
         waiting = [_Facets(places, np.ones(len(places)), corners, unit(corners.sum(axis=1)))]
         while waiting:
             facets = waiting.pop()
@@ -151,7 +148,7 @@ def _uncovered(
 
 
 def _in_tangent_planes(centres: Floats, corners: Floats) -> Floats:
-    """Gnomonic coordinates (facets, 6, 2), in which great circles are straight."""
+    """Gnomonic coordinates (facets, corners, 2), in which great circles are straight."""
     offsets = corners / (corners * centres[:, None]).sum(axis=2, keepdims=True) - centres[:, None]
     u = unit(offsets[:, 0])
     return np.stack([(offsets * a[:, None]).sum(axis=2) for a in (u, np.cross(centres, u))], axis=2)
@@ -159,10 +156,12 @@ def _in_tangent_planes(centres: Floats, corners: Floats) -> Floats:
 
 def _divided(facets: _Facets) -> _Facets:
     """Each facet as triangles: four if it is one, and otherwise a fan about its centre."""
-    corners, following = facets.corners, np.roll(facets.corners, -1, axis=1)
-    fan = np.stack(np.broadcast_arrays(unit(corners.sum(1, keepdims=True)), corners, following), 2)
-    quarters = corners[:, [(0, 1, 5), (1, 2, 3), (3, 4, 5), (1, 3, 5), (0, 0, 0), (0, 0, 0)]]
-    triangles = np.where((facets.shares < 1)[:, None, None, None], quarters, fan)
+    corners = facets.corners
+    if (facets.shares < 1).any():  # a batch holds only whole cells, or only triangles
+        triangles = corners[:, [(0, 1, 5), (1, 2, 3), (3, 4, 5), (1, 3, 5)]]
+    else:
+        centres, following = unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, axis=1)
+        triangles = np.stack(np.broadcast_arrays(centres, corners, following), 2)
     areas = solid_angle(*np.moveaxis(triangles, 2, 0))
     real = (triangles[:, :, 1] != triangles[:, :, 2]).any(axis=2)
     shares = facets.shares[:, None] * areas / areas.sum(axis=1, keepdims=True)
@@ -177,35 +176,35 @@ def _fit(
     outlines: Floats, samples: Floats, to_pixels: tuple, shape: tuple[int, int]
 ) -> tuple[Floats, NDArray[np.bool_], Floats, Floats]:
     """The fields of a `_View`, from each facet's centre and corners in the raster's plane."""
-    count = len(outlines)
+    count, sides = outlines.shape[:2]
     maps, near = np.zeros((count, 2, 3)), np.ones(count, np.bool_)
     errors, shares = np.zeros(count), np.zeros(count)
-    at, spans, centre = np.empty(7), np.empty(2), np.empty(2)
+    at, spans, centre = np.empty(sides + 1), np.empty(2), np.empty(2)
     for i in range(count):
         u, v = outlines[i, :, 0], outlines[i, :, 1]
-        mean_u, mean_v = u.sum() / 6, v.sum() / 6
+        mean_u, mean_v = u.sum() / sides, v.sum() / sides
         uu = uv = vv = 0.0
-        for k in range(6):
+        for k in range(sides):
             du, dv = u[k] - mean_u, v[k] - mean_v
             uu, uv, vv = uu + du * du, uv + du * dv, vv + dv * dv
         for axis in range(2):
             low, high, along_u, along_v, mean = math.inf, -math.inf, 0.0, 0.0, 0.0
             a, b, c = to_pixels[3 * axis], to_pixels[3 * axis + 1], to_pixels[3 * axis + 2]
-            for k in range(7):
+            for k in range(sides + 1):
                 at[k] = a * samples[i, k, 0] + b * samples[i, k, 1] + c
                 if math.isfinite(at[k]):
                     low, high = min(low, at[k]), max(high, at[k])
-            for k in range(6):
+            for k in range(sides):
                 rise = at[k + 1] - at[0]
                 along_u += (u[k] - mean_u) * rise
                 along_v += (v[k] - mean_v) * rise
-                mean += rise / 6
+                mean += rise / sides
             per_u = (along_u * vv - along_v * uv) / (uu * vv - uv * uv)
             per_v = (along_v * uu - along_u * uv) / (uu * vv - uv * uv)
             # The map's mean over a facet lies about halfway from its centre to its outline.
             lift = (mean - per_u * mean_u - per_v * mean_v) / 2
             misfit = abs(lift)
-            for k in range(6):
+            for k in range(sides):
                 misfit = max(misfit, abs(at[k + 1] - at[0] - lift - per_u * u[k] - per_v * v[k]))
             spans[axis] = span = high - low
             maps[i, axis, 0], maps[i, axis, 1], maps[i, axis, 2] = at[0] + lift, per_u, per_v

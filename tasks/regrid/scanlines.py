@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from subzarr.jit import kernel
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats
+from subzarr.methods.overlaps import MAX_WIDTH, Overlaps, add_strip
 from subzarr.tasks.regrid.frames import Transform
 from subzarr.tasks.regrid.outlines import Rings
-from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Overlaps, add_strip
 
 _ROWS = 32  # in a strip
 _NOISE = 1e-12  # of a cell's area
@@ -73,29 +73,29 @@ def _weigh(
             least_y, most_y = min(least_y, y[k]), max(most_y, y[k])
         levels = edges[rings.northern[ring]]
         left = math.floor(max(least_x, 0.0))
-        columns = math.ceil(min(most_x, width)) - left
+        cols = math.ceil(min(most_x, width)) - left
         top = max(int(np.searchsorted(levels, least_y, "right")) - 1, 0)
         bottom = min(int(np.searchsorted(levels, most_y)), len(levels) - 1)
-        if columns <= 0:
+        if cols <= 0:
             continue
         scale = -rings.scales[ring] / (a * e - b * d)
         for row in range(max(top, resume[1] if ring == resume[0] else 0), bottom, _ROWS):
             lanes = min(_ROWS, bottom - row)
-            first, start = add_strip(out, count, lanes, columns, 1)
+            first, start = add_strip(out, count, lanes, cols, 1)
             if first < 0:
                 return (ring, row), count
             count += 1
-            changes[: (columns + 1) * lanes] = 0
+            changes[: (cols + 1) * lanes] = 0
             for k in range(size):
                 j = (k if k else size) - 1
                 edge = x[j] - left, y[j], x[k] - left, y[k]
-                _note_edge(changes, edge, levels, row, lanes, columns)
+                _note_edge(changes, edge, levels, row, lanes, cols)
             for i in range(lanes):
                 out.cells[first + i] = rings.cells[ring]
-                out.columns[first + i], out.rows[first + i] = left, row + i
+                out.cols[first + i], out.rows[first + i] = left, row + i
             pixel = abs(scale) * (levels[row + lanes] - levels[row]) / lanes
             least = min(noise, _PIXEL_NOISE * pixel)
-            for i in range(columns * lanes):
+            for i in range(cols * lanes):
                 changes[i + lanes] += changes[i]
                 weight = changes[i] * scale
                 out.weights[start + i] = weight if weight > least else 0.0
@@ -104,7 +104,7 @@ def _weigh(
 
 @kernel
 def _note_edge(
-    changes: Floats, edge: tuple, levels: Floats, row: int, lanes: int, columns: int
+    changes: Floats, edge: tuple, levels: Floats, row: int, lanes: int, cols: int
 ) -> None:
     x0, y0, x1, y1 = edge
     slope, sign = (x1 - x0) / (y1 - y0), math.copysign(1, y1 - y0)
@@ -121,9 +121,9 @@ def _note_edge(
             continue
         if left < 0:
             changes[lane] += rise * -left / (right - left)
-        for column in range(math.floor(max(left, 0.0)), math.floor(min(right, columns - 1.0)) + 1):
-            enter, leave = max(left, column), min(right, column + 1)
+        for col in range(math.floor(max(left, 0.0)), math.floor(min(right, cols - 1.0)) + 1):
+            enter, leave = max(left, col), min(right, col + 1)
             part = rise * (leave - enter) / (right - left) if right > left else rise
-            across = (enter + leave) / 2 - column
-            changes[column * lanes + lane] += part * (1 - across)
-            changes[(column + 1) * lanes + lane] += part * across
+            across = (enter + leave) / 2 - col
+            changes[col * lanes + lane] += part * (1 - across)
+            changes[(col + 1) * lanes + lane] += part * across

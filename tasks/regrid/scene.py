@@ -8,26 +8,26 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr.layout.grid import cover, z7
-from subzarr.layout.grid.placement import Placement
-from subzarr.tasks.regrid import blends, reducers, remainders
+from subzarr.methods import reducers
+from subzarr.methods.overlaps import Overlaps, Pixels, mark_reached, pairs
+from subzarr.methods.reducers import Reducer
+from subzarr.tasks.regrid import blends, remainders
 from subzarr.tasks.regrid.frames import Frame, frame_of, plane_bounds
 from subzarr.tasks.regrid.geometry import Areas, Centres
 from subzarr.tasks.regrid.mosaic import Claims, Raster, Sheet, occluders, repeats, visible_pixels
-from subzarr.tasks.regrid.overlaps import Overlaps, Pixels, pairs
-from subzarr.tasks.regrid.patches import Subtree
-from subzarr.tasks.regrid.reducers import Reducer
 from subzarr.tasks.regrid.remainders import Occluder, Placed
+from subzarr.tasks.regrid.subtree import Subtree
 
 
 class Scene:
     """Its rasters are latest first, each in every repeat that the subtree may touch."""
 
     def __init__(
-        self, placement: Placement, span: Subtree, rasters: Sequence[Raster], bands: int
+        self, span: Subtree, rasters: Sequence[Raster], bands: int, note_reach: bool
     ) -> None:
         self._span, self._count, self._bands = span, len(span.ranks), bands
-        by_raster = [list(place(placement, span, [raster]))[::-1] for raster in rasters[::-1]]
+        self.reached = np.zeros(self._count * note_reach, bool)  # by any pixel, valid or not
+        by_raster = [list(place(span, [raster]))[::-1] for raster in rasters[::-1]]
         self._placed = [repeat for found in by_raster for repeat in found]
         self._origins = [number for number, found in enumerate(by_raster) for _ in found]
         self._boxes, numbers = defaultdict(list), dict[Sheet, int]()
@@ -48,7 +48,7 @@ class Scene:
     def by_area(self, kind: type[Reducer]) -> list[Reducer]:
         """Each band, reduced over the pixels that overlap each cell."""
         reduced, claims = [kind(self._count) for _ in range(self._bands)], self._claims()
-        per_area, traced = kind is reducers.Sum, [np.empty(0, np.int64)]
+        per_area, traced = kind.per_area, [np.empty(0, np.int64)]
         # A contested cell may lie in any repeat, so a raster's repeats share one turn.
         for origin, turn in groupby(
             enumerate(self._areas(per_area)), lambda p: self._origins[p[0]]
@@ -62,6 +62,7 @@ class Scene:
                 raster = self._placed[i].raster
                 traced.append(areas.traced)
                 for overlaps in areas.overlaps(raster.transform, raster.shape):
+                    self._note_reach(overlaps, raster)
                     for band, reducer in enumerate(reduced):
                         reducer.add(self._left(claims, band, i, overlaps, pixels()), pixels()[band])
             for band, taken in enumerate(claims):
@@ -77,16 +78,16 @@ class Scene:
             reducer.complete(np.intersect1d(taken.nearly_full(), np.concatenate(traced)))
         return reduced
 
-    def nearest(self) -> list[Reducer]:
+    def at_centres(self, kind: type[Reducer]) -> list[Reducer]:
         """Each band's pixel under each cell's centre."""
-        return self._nearest()[0]
+        return self._nearest(kind)[0]
 
-    def bilinear(self) -> list[Reducer]:
+    def blended(self, kind: type[Reducer]) -> list[Reducer]:
         """Each band's blend around each cell's centre, unless that is on a gap."""
-        nearest, holders = self._nearest()
-        reduced: list[Reducer] = [reducers.Mean(self._count) for _ in range(self._bands)]
+        nearest, holders = self._nearest(reducers.Max)
+        reduced = [kind(self._count) for _ in range(self._bands)]
         claims = self._claims()
-        for i, overlaps, pixels in self._at_centres(blend=True):
+        for i, overlaps, pixels in self._centre_weights(blend=True):
             above = self._occluders[i] if self._mixed else []
             rivals = above + [k for k, found in enumerate(self._occluders) if i in found]
             for band, reducer in enumerate(reduced):
@@ -106,12 +107,12 @@ class Scene:
             blend.coverage[at_centre.coverage == 0] = 0
         return reduced
 
-    def _nearest(self) -> tuple[list[Reducer], np.ndarray]:
+    def _nearest(self, kind: type[Reducer]) -> tuple[list[Reducer], np.ndarray]:
         """Also, if sheets overlap, which raster holds each cell's centre in each band."""
-        reduced: list[Reducer] = [reducers.Max(self._count) for _ in range(self._bands)]
+        reduced = [kind(self._count) for _ in range(self._bands)]
         claims, overlapping = self._claims(), any(self._occluders)
         holders = np.full((self._bands, self._count * overlapping), -1, np.int32)
-        for i, overlaps, pixels in self._at_centres(blend=False):
+        for i, overlaps, pixels in self._centre_weights(blend=False):
             for band, reducer in enumerate(reduced):
                 reducer.add(left := self._left(claims, band, i, overlaps, pixels), pixels[band])
                 if overlapping:
@@ -139,11 +140,16 @@ class Scene:
             uses[key] -= 1
             yield made[key] if uses[key] else made.pop(key)
 
-    def _at_centres(self, blend: bool) -> Iterator[tuple[int, Overlaps, Pixels]]:
+    def _centre_weights(self, blend: bool) -> Iterator[tuple[int, Overlaps, Pixels]]:
         for i, (frame, raster) in enumerate(self._placed):
             pixels = cache(partial(self._visible, i, False))
             for overlaps in self._centres(frame).overlaps(raster.transform, raster.shape, blend):
+                self._note_reach(overlaps, raster)
                 yield i, overlaps, pixels()
+
+    def _note_reach(self, overlaps: Overlaps, raster: Raster) -> None:
+        if len(self.reached):
+            mark_reached(overlaps, raster.shape, self.reached)
 
     def _above(self, i: int, band: int, claims: Claims, cells: NDArray[np.int32]) -> list[Occluder]:
         """A raster's occluders that have valid pixels in some of its contested cells."""
@@ -165,11 +171,10 @@ class Scene:
             return pixels / frame.row_areas(raster.transform, raster.shape[0])[:, None]
 
 
-def place(placement: Placement, span: Subtree, rasters: Sequence[Raster]) -> Iterator[Placed]:
-    root = z7.signed(z7.unrank([span.root], span.root_level))
-    west, _, east, _ = cover.bounds(placement, root, span.root_level)[0]
+def place(span: Subtree, rasters: Sequence[Raster]) -> Iterator[Placed]:
+    west, _, east, _ = span.grid.subtree_bounds(np.array([span.root]), span.root_level)[0]
     for raster in rasters:
-        frame = frame_of(placement, raster.crs, raster.transform)
+        frame = frame_of(span.grid.placement, raster.crs, raster.transform)
         # Rings are unwrapped from their first vertex, so they can reach a turn past either end.
         near_seam = west < -179 or east > 179 or raster.crs != "EPSG:4326"
         reach = (-1.5 * frame.period, 1.5 * frame.period) if near_seam else (west, east)

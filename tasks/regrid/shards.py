@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
-from subzarr.layout.grid.placement import Floats
-from subzarr.layout.runs import Integers
+from subzarr.layout.grid.types import Floats, Integers
+from subzarr.methods.overlaps import Pixels, pixel_at
 from subzarr.tasks.regrid.outlines import Rings
-from subzarr.tasks.regrid.overlaps import Pixels, pixel_at
 
 _CUTS = 4  # each adds at most one vertex
 
@@ -23,7 +22,9 @@ class Shards(NamedTuple):
 
 def whole(outlines: Floats, facets: Integers) -> Shards:
     """Some facets, as yet uncut."""
-    return Shards(6 * np.arange(len(facets) + 1), outlines[facets].reshape(-1, 2), facets)
+    return Shards(
+        outlines.shape[1] * np.arange(len(facets) + 1), outlines[facets].reshape(-1, 2), facets
+    )
 
 
 def areas(outlines: Floats) -> Floats:
@@ -71,20 +72,18 @@ def _cut(shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, 
                 continue
             first, last = _reach(band[:size], across, width) if 0 <= row < height else (-1, -1)
             start = first
-            for column in range(first, last + 2):
-                if column <= last and math.isnan(pixel_at(pixels, row, column)):
+            for col in range(first, last + 2):
+                if col <= last and math.isnan(pixel_at(pixels, row, col)):
                     continue
-                if start < column:
+                if start < col:
                     if out.starts[count] + most > len(out.vertices):
                         return -1
                     into = out.vertices[out.starts[count] :]
-                    kept = _between(
-                        band[:size], across, start, column - 1, first, last, scratch, into
-                    )
+                    kept = _between(band[:size], across, start, col - 1, first, last, scratch, into)
                     if kept >= 3:
                         out.facets[count], out.starts[count + 1] = facet, out.starts[count] + kept
                         count += 1
-                start = column + 1
+                start = col + 1
     return count
 
 

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from subzarr.layout.grid.placement import Floats, Placement
+from subzarr.layout.grid.types import Floats
+from subzarr.methods.overlaps import pairs
 from subzarr.tasks.regrid.geometry import Areas
 from subzarr.tasks.regrid.mosaic import Raster
-from subzarr.tasks.regrid.overlaps import pairs
-from subzarr.tasks.regrid.patches import Subtree
 from subzarr.tasks.regrid.scene import place
+from subzarr.tasks.regrid.subtree import Subtree
 
 
 def spread(
-    placement: Placement,
     subtree: Subtree,
     amounts: Floats,
     window: Raster,
@@ -23,13 +22,13 @@ def spread(
     `whole` is that raster as a single pixel. A cell that its edge cuts gives all it has to the
     pixels within, so the total is kept. Pixels that no amount reaches stay NaN.
     """
-    placed = list(place(placement, subtree, [window]))
+    placed = list(place(subtree, [window]))
     if not placed:
         return
     frame, numbers = placed[0].frame, window.read()[0]
     areas = Areas(subtree, frame, window.transform, window.box[None], conserve=True)
     within, one = np.zeros(len(amounts)), np.ones((1, 1))
-    for _, repeat in place(placement, subtree, [whole]):
+    for _, repeat in place(subtree, [whole]):
         for overlaps in areas.overlaps(repeat.transform, repeat.shape):
             cells, weights, _ = pairs(overlaps, one)
             np.add.at(within, cells, weights.astype(np.float64))

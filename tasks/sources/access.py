@@ -15,7 +15,7 @@ from subzarr.errors import AccessError, InputError
 from subzarr.layout.retries import attempt
 from subzarr.layout.targets import (
     SOURCE_OPTIONS,
-    Options,
+    StorageOptions,
     filesystem,
     is_local,
     is_web,
@@ -85,7 +85,7 @@ def call(
 ) -> T:
     """Run `action(filesystem, path)`. S3 is tried unsigned first, so public data needs no keys."""
 
-    def run(options: Options) -> T:
+    def run(options: StorageOptions) -> T:
         return attempt(url, lambda: action(*filesystem(url, options)))
 
     if is_local(url):

@@ -61,13 +61,13 @@ def parse_name(name: str) -> tuple[int, int, int] | None:
 
 
 def tile_header(rows: int, block: int, south: int, west: int) -> Header:
-    columns = round(rows / _THINNING[bisect_right(_BAND_STARTS, min(abs(south), abs(south + 1)))])
-    dx, dy = 1 / columns, 1 / rows
+    cols = round(rows / _THINNING[bisect_right(_BAND_STARTS, min(abs(south), abs(south + 1)))])
+    dx, dy = 1 / cols, 1 / rows
     left, top = west - dx / 2, south + 1 + dy / 2
     at_pole = int(south == -90)  # these tiles stop half a pixel short of it
     box = left, top - 1 - dy * at_pole, left + 1, top
     transform = dx, 0.0, left, 0.0, -dy, top
-    return Header(LONLAT, transform, (rows, columns), (block, block), _ELEVATION, box, at_pole)
+    return Header(LONLAT, transform, (rows, cols), (block, block), _ELEVATION, box, at_pole)
 
 
 def header_from_name(url: str) -> Header | None:

@@ -22,6 +22,14 @@ class Band(NamedTuple):
     units: str | None = None
 
 
+# Spelt out, since stores keep hashes of it: renaming a class or a field must not change it.
+_BAND = "Band(number=%r, dtype=%r, nodata=%r, scale=%r, offset=%r, name=%r, units=%r)"
+
+
+class _BandText(str):
+    __repr__ = str.__str__  # without quotes
+
+
 class Header(NamedTuple):
     crs: str
     transform: Transform
@@ -79,7 +87,7 @@ class SourceFile(NamedTuple):
         """
         where, header = self.location, self.header
         members = tuple((url, str((size, version))) for url, size, version in self.members)
-        geometry = header.crs, header.transform, header.bands
+        geometry = header.crs, header.transform, tuple(_BandText(_BAND % b) for b in header.bands)
         text = repr((where.name, where.size, where.version, self._masks, members, geometry))
         return text + header.shared_nodata + self.digest + self.problem
 

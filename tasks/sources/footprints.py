@@ -5,25 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 import shapely
 
-from subzarr.layout.grid.placement import Floats
-from subzarr.layout.runs import Integers
+from subzarr.layout.grid.regions import narrowest_arc
+from subzarr.layout.grid.types import Bounds, Floats, Integers
 from subzarr.tasks.regrid.frames import Transform, apply, full_turn, pixel_coordinates, transformer
 from subzarr.tasks.sources.files import LONLAT
 
-Box = tuple[float, float, float, float]
-
-NOWHERE: Box = (0.0, 100.0, 0.0, 100.0)
+NOWHERE: Bounds = (0.0, 100.0, 0.0, 100.0)
 _BOXES_AT_ONCE = 64
 
 
-def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
+def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Bounds:
     """West, south, east, north; east may pass 180."""
     a, b, c, d, e, f = transform
     if crs == LONLAT and b == d == 0:
         (west, east), (south, north) = sorted((c, c + a * shape[1])), sorted((f, f + e * shape[0]))
         return west, south, min(east, west + 360), north
     lon, lat = _sample(crs, transform, shape, 5)
-    if not np.isfinite(lon).all() or _arc(lon)[1] > 3:
+    if not np.isfinite(lon).all() or narrowest_arc(lon)[1] > 3:
         lon, lat = _sample(crs, transform, shape, 65)
     seen = np.isfinite(lon)
     if seen.all():
@@ -40,7 +38,7 @@ def footprint(crs: str, transform: Transform, shape: tuple[int, int]) -> Box:
             return NOWHERE
         lat_margin = 2.0
         lon_margin = lat_margin / max(np.cos(np.radians(np.abs(lat).max())), 0.01)
-    west, width = _arc(lon)
+    west, width = narrowest_arc(lon)
     south, north = lat.min() - lat_margin, lat.max() + lat_margin
     poles = holds(crs, transform, shape, np.zeros(2), np.array([-90.0, 90.0]))
     if poles.any() or width + 2 * lon_margin > 340:
@@ -57,9 +55,9 @@ def _sample(crs: str, transform: Transform, shape: tuple[int, int], count: int) 
     return lonlats(crs, transform, *np.meshgrid(*(np.linspace(0, n, count) for n in shape[::-1])))
 
 
-def lonlats(crs: str, transform: Transform, columns: Floats, rows: Floats) -> Floats:
+def lonlats(crs: str, transform: Transform, cols: Floats, rows: Floats) -> Floats:
     """The longitudes and latitudes of points in a raster; not finite where off the Earth."""
-    x, y = apply(transform, columns, rows)
+    x, y = apply(transform, cols, rows)
     if turn := full_turn(crs):
         y = np.clip(y, -turn / 4, turn / 4)
     return np.array(transformer(crs).transform(x, y, direction="INVERSE"))
@@ -70,15 +68,8 @@ def holds(
 ) -> np.ndarray:
     """Whether each point is within a raster."""
     with np.errstate(invalid="ignore"):
-        column, row = pixel_coordinates(crs, transform, shape, lon, lat)
-    return (column >= 0) & (column <= shape[1]) & (row >= 0) & (row <= shape[0])
-
-
-def _arc(longitudes: Floats) -> tuple[float, float]:
-    """The west end and the width of the shortest arc that holds them all."""
-    ordered = np.sort((longitudes.ravel() + 180) % 360 - 180)
-    gaps = np.diff(ordered, prepend=ordered[-1] - 360)
-    return ordered[gaps.argmax()], 360 - gaps.max()
+        col, row = pixel_coordinates(crs, transform, shape, lon, lat)
+    return (col >= 0) & (col <= shape[1]) & (row >= 0) & (row <= shape[0])
 
 
 def later_overlaps(boxes: Floats) -> Iterator[tuple[int, Integers, Floats]]:

@@ -56,14 +56,14 @@ def invalid_pixels(
             plane |= raster.read_masks(number, window=window) == 0
         # GDAL's mask is one of these only; a file may have several.
         for value in {raster.nodatavals[number - 1], *nodata.values} - {None}:
-            plane |= _equals(values, value)
+            plane |= equals_marker(values, value)
     for alpha in header.alpha:
         if alpha.number not in bands:  # one that was asked for is data, such as near infrared
             invalid |= raster.read(alpha.number, window=window) == 0
     return invalid
 
 
-def _equals(values: NDArray, marker: float) -> NDArray[np.bool_]:
+def equals_marker(values: NDArray, marker: float) -> NDArray[np.bool_]:
     with np.errstate(over="ignore"):
         if values.dtype.kind == "f" and _VAST < abs(marker) < math.inf:
             # People write such markers with a few digits, as -3.4e38.

@@ -8,7 +8,7 @@ from pyproj.exceptions import ProjError
 from rasterio.enums import ColorInterp
 
 from subzarr.errors import InputError, some
-from subzarr.layout.grid.placement import Floats
+from subzarr.layout.grid.types import Floats
 from subzarr.tasks.regrid.frames import Transform, full_turn, plane_bounds, transformer
 from subzarr.tasks.sources.classes import class_bands
 from subzarr.tasks.sources.files import HEADER_EDITION, LONLAT, Band, Header, Location, SourceFile
@@ -43,7 +43,7 @@ def read_header(location: Location, source_crs: str | None, lister: Lister) -> S
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         transform: Transform = tuple(raster.transform)[:6]
-        _check_degrees(name, crs, plane_bounds(transform, raster.shape))
+        check_degrees(name, crs, plane_bounds(transform, raster.shape))
         bands = _bands(raster)
         alpha = tuple(b for b in bands if raster.colorinterp[b.number - 1] == ColorInterp.alpha)
         header = Header(
@@ -66,7 +66,7 @@ def read_header(location: Location, source_crs: str | None, lister: Lister) -> S
     return SourceFile(location, header, members, HEADER_EDITION)
 
 
-def _check_degrees(name: str, crs: str, bounds: Floats) -> None:
+def check_degrees(name: str, crs: str, bounds: Floats) -> None:
     west, south, _, north = bounds
     if (turn := full_turn(crs)) and max(abs(south + north) * 2, abs(west) / 4) > turn:
         raise InputError(

@@ -2,22 +2,24 @@
 
 import math
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from subzarr.cache import ArrayCache
 from subzarr.errors import SourceError
+from subzarr.layout.grid.types import Bounds
+from subzarr.methods.overlaps import MAX_WIDTH, Pixels
 from subzarr.tasks.cores import check_stop, waiting
 from subzarr.tasks.regrid.frames import Transform
-from subzarr.tasks.regrid.overlaps import MAX_WIDTH, Pixels
 from subzarr.tasks.sources import gaps
 from subzarr.tasks.sources.files import Header, SourceFile
-from subzarr.tasks.sources.footprints import Box, footprint
+from subzarr.tasks.sources.footprints import footprint
 from subzarr.tasks.sources.gaps import Nodata
 from subzarr.tasks.sources.opening import Files, open_raster
 
@@ -34,16 +36,16 @@ class Piece(NamedTuple):
 
     file: SourceFile
     row: int
-    column: int
+    col: int
     shape: tuple[int, int]
 
     @property
     def transform(self) -> Transform:
         a, b, c, d, e, f = self.file.header.transform
-        return a, b, c + a * self.column + b * self.row, d, e, f + d * self.column + e * self.row
+        return a, b, c + a * self.col + b * self.row, d, e, f + d * self.col + e * self.row
 
     @property
-    def box(self) -> Box:
+    def box(self) -> Bounds:
         header = self.file.header
         if self.shape == _full_shape(header):
             return header.box
@@ -69,50 +71,42 @@ def pieces(file: SourceFile, bands: int) -> Iterator[Piece]:
     if height * width <= values and width <= MAX_WIDTH:
         yield Piece(file, 0, 0, (height, width))
         return
-    block_rows, block_columns = file.header.block
-    columns = min(width, MAX_WIDTH)
-    if block_columns < width:
-        columns = min(_whole_blocks(math.isqrt(values), block_columns), columns)
-    rows = _whole_blocks(max(values // columns, 1), block_rows)
+    block_rows, block_cols = file.header.block
+    cols = min(width, MAX_WIDTH)
+    if block_cols < width:
+        cols = min(_whole_blocks(math.isqrt(values), block_cols), cols)
+    rows = _whole_blocks(max(values // cols, 1), block_rows)
     for row in range(0, height, rows):
-        for column in range(0, width, columns):
-            yield Piece(file, row, column, (min(rows, height - row), min(columns, width - column)))
+        for col in range(0, width, cols):
+            yield Piece(file, row, col, (min(rows, height - row), min(cols, width - col)))
 
 
 def _whole_blocks(size: int, block: int) -> int:
     return size if block > 4 * size else max(size // block, 1) * block
 
 
-def read(piece: Piece, reading: Reading) -> Pixels:
-    """Physical values (bands, rows, columns), NaN where not valid. The array is shared."""
-    check_stop()
-    key = piece.file.location.name, *piece[1:], repr(reading)
-    if (pixels := _cache.get(key)) is not None:
-        return pixels
-    with _lock:
-        turn = _decoding.setdefault(key, threading.Semaphore())
-    if not turn.acquire(blocking=False):
-        with waiting():
-            turn.acquire()
-    try:
-        if (pixels := _cache.get(key)) is None:
-            _cache.put(key, pixels := _decode(piece, reading))
-        return pixels
-    finally:
-        turn.release()
-
-
-def _decode(piece: Piece, reading: Reading) -> Pixels:
+def decode_file(piece: Piece, reading: Reading) -> Pixels:
     file, header, name = piece.file, piece.file.header, piece.file.location.name
     if file.problem:
         raise SourceError(file.problem)
     top = min(piece.row, header.shape[0] - 1)
     rows = min(piece.shape[0], header.shape[0] - top)
-    window = Window(piece.column, top, piece.shape[1], rows)
+    window = Window(piece.col, top, piece.shape[1], rows)
     with open_raster(Files(file.location, {url: size for url, size, _ in file.members})) as raster:
         _check_unchanged(name, header, raster)
         raw = raster.read(reading.bands, window=window)
         invalid = gaps.invalid_pixels(raster, header, raw, window, reading.bands, reading.nodata)
+    pixels = physical_values(file, raw, invalid, reading)
+    if rows < piece.shape[0]:
+        pixels = np.pad(pixels, ((0, 0), (0, piece.shape[0] - rows), (0, 0)), "edge")
+    return pixels
+
+
+def physical_values(
+    file: SourceFile, raw: NDArray, invalid: NDArray[np.bool_], reading: Reading
+) -> Pixels:
+    """`raw`, which may be overwritten, scaled and with NaN for gaps. Doubtful pixels raise."""
+    header, name = file.header, file.location.name
     if not reading.nodata.rest_is_data:
         for values, absent in zip(raw, invalid, strict=True):
             gaps.check_declared(name, values[~absent] if absent.any() else values)
@@ -132,8 +126,6 @@ def _decode(piece: Piece, reading: Reading) -> Pixels:
             )
     if invalid.any():
         pixels[invalid] = np.nan
-    if rows < piece.shape[0]:
-        pixels = np.pad(pixels, ((0, 0), (0, piece.shape[0] - rows), (0, 0)), "edge")
     return pixels
 
 
@@ -149,3 +141,30 @@ def _check_unchanged(name: str, header: Header, raster: rasterio.DatasetReader) 
     scaling = dict(enumerate(zip(raster.scales, raster.offsets, strict=True), 1))
     if any(scaling.get(band.number) != (band.scale, band.offset) for band in header.bands):
         raise SourceError(f"{name} is not the raster that was planned: its bands have changed")
+
+
+Decoder = Callable[[Piece, Reading], Pixels]
+
+
+def read(piece: Piece, reading: Reading, decode: Decoder = decode_file) -> Pixels:
+    """Physical values (bands, rows, columns), NaN where not valid. The array is shared."""
+    check_stop()
+    key = piece.file.location.name, *piece[1:], repr(reading)
+    if (pixels := _cache.get(key)) is not None:
+        return pixels
+    with _lock:
+        turn = _decoding.setdefault(key, threading.Semaphore())
+    if not turn.acquire(blocking=False):
+        with waiting():
+            turn.acquire()
+    try:
+        if (pixels := _cache.get(key)) is None:
+            _cache.put(key, pixels := decode(piece, reading))
+        return pixels
+    finally:
+        turn.release()
+
+
+def forget(reading: Reading) -> None:
+    """Free the pixels of a run that is over."""
+    _cache.drop_where(lambda key: key[-1] == repr(reading))

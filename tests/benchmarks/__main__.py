@@ -8,6 +8,7 @@ from tests.benchmarks.measuring import Workshop
 
 USUAL = {
     "kernel": kernel.against_gdal,
+    "regrid": kernel.in_memory,
     "places": kernel.hard_places,
     "job": jobs.against_peers,
     "scaling": jobs.scaling,

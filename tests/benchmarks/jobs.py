@@ -12,7 +12,8 @@ import rasterio
 
 import subzarr
 from subzarr.infra.minio import Minio
-from subzarr.layout.index import Index
+from subzarr.layout.records.index import Index
+from subzarr.store import column_store
 from tests import oracle
 from tests.benchmarks.measuring import cpu, decode, measure, say
 from tests.proxy import Proxy
@@ -43,7 +44,7 @@ def usual(workshop):
 
 
 def filled(store):
-    return sum(Index(store).table["valid"].to_pylist())
+    return sum(Index(column_store(store)).table["valid"].to_pylist())
 
 
 def peer_rate(tile):

@@ -1,6 +1,7 @@
 """Pixels in memory to a column's values, geometry included, on one thread."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pyproj
@@ -9,13 +10,14 @@ from rasterio.warp import Resampling, reproject
 
 import subzarr
 from subzarr.infra.synthetic import terrain
-from subzarr.layout.grid import cover, z7
-from subzarr.tasks import work
-from subzarr.tasks.regrid.column import regrid
+from subzarr.methods import METHODS
+from subzarr.store import column_store
+from subzarr.tasks.regrid.cell_values import regrid_subtree
 from subzarr.tasks.regrid.mosaic import Raster
-from subzarr.tasks.regrid.patches import Subtree
+from subzarr.tasks.regrid.subtree import Subtree
 from subzarr.tasks.sources.copernicus import tile_header
 from subzarr.tasks.sources.footprints import footprint
+from subzarr.tasks.work.write import write
 from tests.benchmarks.measuring import CELLS, cpu, decode, say
 
 LAYOUT = subzarr.Layout(12, 5)
@@ -29,9 +31,7 @@ def column_at(lon, lat):
 
 
 def tiles_under(column):
-    west, south, east, north = cover.bounds(GRID.placement, z7.signed(GRID.unrank([column], 5)), 5)[
-        0
-    ]
+    west, south, east, north = GRID.subtree_bounds(np.array([column]), 5)[0]
     wests = sorted({(lon + 180) % 360 - 180 for lon in range(int(west // 1), int(east // 1) + 1)})
     headers = [
         tile_header(1200, 2048, lat, lon)
@@ -47,7 +47,7 @@ def tiles_under(column):
 
 
 def values(column, rasters, **options):
-    return regrid(GRID.placement, Subtree(column, 5, 12), rasters, **options)[0].values
+    return regrid_subtree(Subtree(GRID, column, 5, 12), rasters, **options)[0].values
 
 
 def kernel_time(column, rasters=None, **options):
@@ -99,8 +99,22 @@ def against_gdal(workshop):
     for method in ("min", "sum", "mode", "nearest", "bilinear"):
         say(
             f"cost of {method} against mean",
-            f"{kernel_time(column, method=method, min_coverage=0) / mean:.1f}x",
+            f"{kernel_time(column, method=METHODS[method], min_coverage=0) / mean:.1f}x",
         )
+
+
+def in_memory(workshop):
+    """`subzarr.regrid` on a whole tile, against the kernel on the same tile's columns."""
+    for lon, lat in ((10, 46), (80, 28)):
+        header, pixels = tile_header(1200, 2048, lat, lon), TILES[1200][:, :1200]
+        tile = Raster(
+            header.crs, header.transform, (1200, 1200), np.array(header.box), lambda p=pixels: p
+        )
+        columns = GRID.cover(tile.box[None], tile.box, 5, 12, 100)[:, 1].tolist()
+        kernel = cpu(lambda columns=columns, tile=tile: [values(c, [tile]) for c in columns])
+        where = {"transform": Affine(*header.transform), "crs": header.crs, "level": 12}
+        call = cpu(partial(subzarr.regrid, pixels[0], **where))
+        say(f"regrid against the kernel at {lat} N", f"{call / kernel:.1f}x  ({call * 1e3:.0f} ms)")
 
 
 def hard_places(workshop):
@@ -109,7 +123,9 @@ def hard_places(workshop):
 
     def cost(column, repeats=5):
         rasters = tiles_under(column)
-        return cpu(lambda: work.write(store, column, {"a": values(column, rasters)}), repeats)
+        return cpu(
+            lambda: write(column_store(store), column, {"a": values(column, rasters)}), repeats
+        )
 
     ordinary = cost(column_at(10.5, 46.5))
     say("an ordinary column", f"{ordinary * 1e3:.1f} ms")
@@ -127,7 +143,7 @@ def hard_places(workshop):
     ).tolist()
     start = time.process_time()
     for column in polar:
-        work.write(store, column, {"a": values(column, tiles_under(column))})
+        write(column_store(store), column, {"a": values(column, tiles_under(column))})
     spent = time.process_time() - start
     say(
         f"the {len(polar)} columns from 85 N to the pole, on average",

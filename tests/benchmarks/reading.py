@@ -3,8 +3,9 @@
 import numpy as np
 
 import subzarr
-from subzarr.layout import costs
-from subzarr.layout.profiles import BUILT_IN
+from subzarr.layout.format.profiles import BUILT_IN
+from subzarr.layout.read import costs
+from subzarr.store import column_store
 from tests import oracle
 from tests.benchmarks.jobs import usual
 from tests.benchmarks.measuring import cpu, say
@@ -34,11 +35,14 @@ def points(workshop):
     )
     store = subzarr.open(url)
     array, columns = (
-        store.array(),
+        column_store(store).array(),
         np.unique(store.layout.locate(grid.cell_at(lon, lat, 12))[0]).tolist(),
     )
     bare = cpu(
-        lambda: [len(array.codec.decode(store.fetch(array, column))) for column in columns], 2
+        lambda: [
+            len(array.codec.decode(column_store(store).fetch(array, column))) for column in columns
+        ],
+        2,
     )
     sample = cpu(lambda: subzarr.open(url).sample(lon, lat), 2)
     say(
@@ -70,7 +74,7 @@ def profiles(workshop):
             columns
         )
         read = cpu(lambda s=store: [s.read_column(column) for column in columns]) / len(columns)
-        facts = costs.describe(store, "a")
+        facts = costs.describe_costs(column_store(store), "a")
         point = facts["windows"][0]["costs"]["store"]
         say(
             profile + (f", precision {precision}" if precision else ""),

@@ -12,8 +12,9 @@ import pytest
 
 import subzarr
 from subzarr.infra.synthetic import write_tiles
-from subzarr.layout import logs
-from subzarr.layout.index import Index
+from subzarr.layout.records.history import add_history, read_history
+from subzarr.layout.records.index import Index
+from subzarr.store import column_store
 from tests.helpers import FEW, MANY, build, finish, last_run, objects, plan_of, start, task_runs
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -182,7 +183,7 @@ def test_vanished_sources_blank_nothing_unless_pruned(tmp_path, tiles, cli, clea
     assert objects(store) == objects(
         build(tmp_path / "fresh", tiles, level=10, ancestor_level=5).url
     )
-    assert len(Index(subzarr.open(store)).table) == len(times(store))
+    assert len(Index(column_store(subzarr.open(store))).table) == len(times(store))
 
 
 def test_a_tile_cut_to_nothing_is_placed_by_its_name(tmp_path, tiles, cli):
@@ -229,9 +230,9 @@ def test_the_records_are_plain_parquet_and_stay_few(tmp_path, tiles, cli):
             np.nanmean(values, dtype=float),
         ]
     )
-    first = logs.read_history(opened.target)[0]
+    first = read_history(column_store(opened).target)[0]
     for night in range(365):
-        logs.add_history(opened.target, **first | {"run": str(night)})
+        add_history(column_store(opened).target, first._replace(run=str(night)))
     assert len(list((store / "records/history").iterdir())) <= 31
     assert duckdb.sql(f"select count(*) from '{store}/records/history/*.parquet'").fetchall() == [
         (366,)

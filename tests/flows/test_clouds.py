@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 import subzarr
+from subzarr.store import column_store
 from tests.helpers import FEW, at, noise, objects, plan_of, wait_until
 from tests.proxy import Proxy
 
@@ -103,7 +104,7 @@ def test_a_build_gives_the_bits_that_disk_does(cloud, pristine, clean, cli, pref
     assert objects(url) == clean[5]
     assert "Nothing to write" in cli("build", url).out
     assert "recomputed 2 from" in cli("verify", url, "--sample", 2).out
-    subzarr.open(url).target.delete("elevation/c.12036.0")
+    column_store(subzarr.open(url)).target.delete("elevation/c.12036.0")
     assert "0061154" in cli("sample", url, "--at", "10.5,46.5", status=1).err
 
 

@@ -22,7 +22,7 @@ import subzarr
 from subzarr import jit
 from subzarr.infra.minio import Minio
 from subzarr.infra.synthetic import write_tiles
-from subzarr.layout.logs import read_history
+from subzarr.layout.records.history import read_history
 from subzarr.layout.targets import Target
 from tests.helpers import FEW, MANY, build, finish, last_run, objects, start, task_runs, wait_until
 from tests.proxy import Proxy
@@ -198,7 +198,7 @@ def test_a_column_that_keeps_failing_stops_no_other(s3, proxy, pristine, clean, 
 
 
 def test_a_long_outage_ends_the_run(s3, proxy, pristine, cli, quick_retries, monkeypatch):
-    monkeypatch.setattr("subzarr.flows.fan_out._OUTAGE", 2)
+    monkeypatch.setattr("subzarr.flows.runtime.fan_out._OUTAGE", 2)
     proxy.fault = lambda method, path: "503" if "/elevation/c." in path else None
     report = json.loads(cli("build", s3, pristine, *FEW, "--workers", 1, "--json", status=1).out)
     assert len(report["failures"]) == report["planned"]
@@ -229,7 +229,11 @@ def lone_worker(folder, scheduler):
     folder.mkdir()
     told = ("AWS_", "PREFECT_API_", "SUBZARR_SOURCE_", "DO_NOT_TRACK", "PATH")
     environment = {name: value for name, value in os.environ.items() if name.startswith(told)}
-    environment |= {"HOME": str(folder), "TMPDIR": str(folder), "NUMBA_CACHE_DIR": str(jit._CACHE)}
+    environment |= {
+        "HOME": str(folder),
+        "TMPDIR": str(folder),
+        "NUMBA_CACHE_DIR": str(jit.CACHE_ROOT.parent),
+    }
     flags = (
         "--no-nanny --no-dashboard --nthreads 1 --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
     )
@@ -286,7 +290,7 @@ def test_two_builds_racing_on_one_store(anywhere, gate, clean, cli):
     gate.let_pass()
     for process in racers:
         finish(process)
-    assert [run["written"] > 0 for run in read_history(Target(anywhere))] == [True, True]
+    assert [run.written > 0 for run in read_history(Target(anywhere))] == [True, True]
     assert objects(anywhere) == clean[5]
     assert "Nothing to write" in cli("build", anywhere).out
 

@@ -19,8 +19,9 @@ from hypothesis import strategies as st
 import subzarr
 from subzarr import limits, memory
 from subzarr.infra.prefect_server import prefect_server
-from subzarr.tasks import work
-from subzarr.tasks.workers import worker_count
+from subzarr.store import column_store
+from subzarr.tasks.planning.workers import worker_count
+from subzarr.tasks.work import write
 from tests.helpers import FEW, MANY, at, build, constant, contents, noise, objects
 
 GIB = 1 << 30
@@ -93,8 +94,8 @@ def test_workers_are_as_many_as_fit_and_plan_refuses_what_cannot(
 def test_keys_that_expire_stop_the_run_soon_with_one_cause(
     s3, proxy, pristine, clean, cli, prefect, monkeypatch, batch, code
 ):
-    computed, compute = [], work.compute
-    monkeypatch.setattr(work, "compute", lambda plan, c: computed.append(c) or compute(plan, c))
+    computed, compute = [], write.compute
+    monkeypatch.setattr(write, "compute", lambda plan, c: computed.append(c) or compute(plan, c))
     proxy.fault = lambda method, path: code if len(computed) > 5 else None
     result = cli("build", s3, pristine, *MANY, "--workers", 1, "--batch", batch, "--json", status=1)
     report = json.loads(result.out)
@@ -128,8 +129,8 @@ def test_a_disk_with_no_hard_links(tmp_path, monkeypatch):
     store = build(tmp_path / "s", constant(tmp_path / "a.tif", 1), level=7)
     assert at(store, 10.5, 46.5) == 1
     answers = [b"first", None]  # as if a racing run had just got there
-    monkeypatch.setattr(store.target, "get", lambda key: answers.pop())
-    assert store.target.put_new("zarr.json", b"second") == b"first"
+    monkeypatch.setattr(column_store(store).target, "get", lambda key: answers.pop())
+    assert column_store(store).target.put_new("zarr.json", b"second") == b"first"
     assert subzarr.open(store.url).layers
 
 
@@ -199,7 +200,9 @@ def test_a_chunk_that_inflates_past_its_size_is_damaged(tmp_path, compressor):
     store.write_column(1, noise(49))
     assert np.array_equal(store.read_column(1), noise(49))
     for size in (10, 1 << 24):
-        store.target.put("a/1.0", bytes(store.array().codec.compressor.encode(bytes(size))))
+        column_store(store).target.put(
+            "a/1.0", bytes(column_store(store).array().codec.compressor.encode(bytes(size)))
+        )
         with pytest.raises(subzarr.DamagedError):
             store.read_column(1)
 

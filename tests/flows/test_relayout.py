@@ -5,7 +5,8 @@ import pytest
 import xarray
 
 import subzarr
-from subzarr.layout import logs
+from subzarr.layout.records.history import read_history
+from subzarr.store import column_store
 from tests.helpers import build, noise, objects, raster, valid
 from tests.layout.foreign import write_like_julia
 
@@ -36,14 +37,14 @@ def test_a_relayout_equals_a_build_in_that_layout_and_lives_on(
     )
     assert objects(anywhere) == direct
     new = subzarr.open(anywhere)
-    assert logs.read_history(new.target)[-1]["kind"] == "relayout"
+    assert read_history(column_store(new).target)[-1].kind == "relayout"
     cli("verify", anywhere, "--sample", 2)
     assert "Nothing to write" in cli("build", anywhere).out
     for command in (
         ["backfill", anywhere],
         ["relayout", old.url, anywhere, "--profile", profile, "--ancestor-level", level],
     ):
-        new.target.delete(new.array().key(int(new.stored_columns()[0])))
+        column_store(new).target.delete(column_store(new).array().key(int(new.stored_columns()[0])))
         assert "Wrote 1 columns" in cli(*command).out
     assert objects(anywhere) == direct
 

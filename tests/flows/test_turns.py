@@ -19,9 +19,9 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Pending
 from prefect.types.entrypoint import EntrypointType
 
-from subzarr.flows import store_flow, turns
 from subzarr.flows.build import build as build_flow
-from subzarr.tasks import work
+from subzarr.flows.runtime import store_flow, turns
+from subzarr.tasks.work import write
 from tests.helpers import build, objects, wait_until
 
 
@@ -46,14 +46,14 @@ class Runs:
             parameters={"store": url},
             entrypoint_type=EntrypointType.MODULE_PATH,
         ).apply()
-        compute, acquire = work.compute, turns._acquire
+        compute, acquire = write.compute, turns._acquire
 
         def held(*arguments):
             self.computing.set()
             self.go.wait()
             return compute(*arguments)
 
-        monkeypatch.setattr(work, "compute", held)
+        monkeypatch.setattr(write, "compute", held)
         monkeypatch.setattr(turns, "_acquire", lambda *a: self.waiting.append(a[0]) or acquire(*a))
 
     def start(self, scheduled=False, **parameters):

@@ -13,11 +13,12 @@ import subzarr
 from subzarr.flows.backfill import backfill
 from subzarr.flows.build import build as build_flow
 from subzarr.flows.relayout import relayout
-from subzarr.layout import records
-from subzarr.layout.index import Index
-from subzarr.layout.manifest import KEY
+from subzarr.layout.format.manifest import KEY
+from subzarr.layout.records import revisions
+from subzarr.layout.records.index import Index
+from subzarr.store import column_store
 from subzarr.tasks.options import Execution, Options
-from subzarr.tasks.survey import recorded
+from subzarr.tasks.planning.recorded import read_recorded
 from tests.helpers import at, build, constant, contents, keeping_its_time, noise, objects, raster
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -196,14 +197,17 @@ def test_a_narrowed_layer_is_restored_as_it_was_or_not_at_all(tmp_path, cli):
 
 def as_first_released(url):
     """Take from a store's records all that the first release did not write."""
-    target, past = (store := subzarr.open(url)).target, recorded(store.target)
+    target, past = (
+        column_store(store := subzarr.open(url)).target,
+        read_recorded(column_store(store).target),
+    )
     recipe = past.recipe.model_dump(mode="json", exclude={"amendments", "mosaic"})
     files = [
         (file.location, file.header[:7], [(u, str((n, v))) for u, n, v in file.members])
         for file in past.files
     ]
-    records.revise(
-        target, past.revision, *(records.put_payload(target, p) for p in (recipe, files))
+    revisions.revise(
+        target, past.revision, *(revisions.put_payload(target, p) for p in (recipe, files))
     )
     for part in (url / "records/index").iterdir():
         pq.write_table(pq.read_table(part).drop_columns("rule"), part)
@@ -237,12 +241,12 @@ def test_a_store_of_the_first_release_reads_as_before_and_gains_a_manifest(tmp_p
     as_first_released(tmp_path / "old")
     url = shutil.copytree(tmp_path / "old", tmp_path / "s", copy_function=shutil.copy)
     by_hand = subzarr.open(url, "r+")  # as that release allowed
-    by_hand.put(by_hand.encode_column(12036, np.full(343, 8.0)))
-    by_hand.put(by_hand.encode_column(5, np.full(343, 4.0)))
+    column_store(by_hand).put(column_store(by_hand).encode_column(12036, np.full(343, 8.0)))
+    column_store(by_hand).put(column_store(by_hand).encode_column(5, np.full(343, 4.0)))
     assert at(subzarr.open(url), *HERE, level=5) == 8
     cli(command, url, status=int(command == "verify"))
     store = subzarr.open(url)
-    assert store.manifest and list(store.manifest.extra) == [5]
+    assert column_store(store).manifest and list(column_store(store).manifest.extra) == [5]
     assert at(store, *HERE, level=5) == at(store, *HERE) == (2 if command == "build" else 8)
     assert set(store.read_column(5)) == {4}
     constant(tmp_path / "days/3.tif", 3)

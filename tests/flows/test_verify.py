@@ -6,7 +6,9 @@ import pytest
 
 import subzarr
 from subzarr.layout.targets import Target
-from subzarr.tasks import work
+from subzarr.store import column_store
+from subzarr.tasks.work import write
+from subzarr.tasks.work.compute import Computed
 from tests.helpers import FEW, build, noise, objects
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -22,7 +24,7 @@ def test_lost_cut_flipped_and_swapped_objects_are_found_and_backfilled(
 ):
     store = build(anywhere, pristine, level=10, ancestor_level=5)
     assert "recomputed 8 from the sources: no findings" in cli("verify", anywhere).out
-    array, target = store.array(), store.target
+    array, target = column_store(store).array(), column_store(store).target
     stored = array.stored(target)
     lost, cut, flipped, a, b = sorted(stored, key=lambda column: -stored[column].size)[:5]
     data = {column: target.get(array.key(column)) for column in (cut, flipped, a, b)}
@@ -68,12 +70,14 @@ def test_backfill_takes_named_columns_or_a_box(tmp_path, pristine, cli):
 def test_wrong_values_with_a_true_hash_are_found_by_recomputing(
     tmp_path, pristine, cli, clean, monkeypatch
 ):
-    compute = work.compute
+    compute = write.compute
     with monkeypatch.context() as faulty:
         faulty.setattr(
-            work,
+            write,
             "compute",
-            lambda plan, c: {k: v + (c == 12036) for k, v in compute(plan, c).items()},
+            lambda plan, c: Computed(
+                {k: v + (c == 12036) for k, v in compute(plan, c).values.items()}, None
+            ),
         )
         build(tmp_path / "s", pristine, level=10, ancestor_level=5)
     assert findings(cli, tmp_path / "s", "--sample", 99) == {12036: "recompute"}
@@ -125,7 +129,7 @@ def test_a_store_that_is_not_writable_still_gives_its_findings(
         Bucket="published",
         Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
     )
-    build("s3://published/s", pristine, level=10, ancestor_level=5).target.put(
+    column_store(build("s3://published/s", pristine, level=10, ancestor_level=5)).target.put(
         "elevation/c.12036.0", b"junk"
     )
     monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
-from subzarr.layout.profiles import BUILT_IN
-from subzarr.tasks import narrowing
+from subzarr.layout.format.profiles import BUILT_IN
+from subzarr.store import column_store
+from subzarr.tasks.work import narrowing
 from tests import oracle
 from tests.helpers import ROOT, noise
 from tests.layout.foreign import write_like_julia
@@ -57,7 +58,8 @@ def test_a_users_profile_takes_the_first_rule_and_then_its_base(tmp_path):
         overviews=[5],
     )
     codecs = {
-        name: (array.codec.chunk_length, str(array.codec)) for name, array in store.arrays.items()
+        name: (array.codec.chunk_length, str(array.codec))
+        for name, array in column_store(store).arrays.items()
     }
     assert codecs["a"] == (7**6, "zstd 19, crc32c")
     assert codecs["a_ovr5"] == (49, "blosc lz4 5, shuffle, crc32c")

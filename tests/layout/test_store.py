@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
-from subzarr.layout.runs import Runs
+from subzarr.layout.grid.protocol import Hierarchy
+from subzarr.layout.grid.ranges import Ranges
 from tests import oracle
 from tests.helpers import noise, objects
 
@@ -48,7 +49,8 @@ def test_addresses_agree_with_the_oracle(column):
 
 
 def test_a_layout_takes_another_hierarchy():
-    class Quadtree:
+    class Quadtree(Hierarchy):
+        max_level, aperture = 29, 4
         cell_count = staticmethod(lambda level: 6 * 4**level)
         first_descendant = staticmethod(lambda ranks, level, finer: ranks * 4 ** (finer - level))
         ancestor_rank = staticmethod(lambda ranks, level, coarser: ranks // 4 ** (level - coarser))
@@ -68,12 +70,12 @@ def test_a_layout_takes_another_hierarchy():
 )
 def test_runs_act_like_their_ranks(ranks, a, b):
     ranks = np.sort(ranks)
-    runs, (a, b) = Runs.merged(ranks, ranks + 1), sorted((a, b))
-    assert list(runs.part(a, b).ranks()) == list(ranks[a:b])
-    assert list((runs & Runs(np.array([a]), np.array([b]))).ranks()) == [
+    ranges, (a, b) = Ranges.merged(ranks, ranks + 1), sorted((a, b))
+    assert list(ranges.part(a, b).ranks()) == list(ranks[a:b])
+    assert list((ranges & Ranges(np.array([a]), np.array([b]))).ranks()) == [
         r for r in ranks if a <= r < b
     ]
-    assert runs.count_below(np.array([a])) == (ranks < a).sum()
+    assert ranges.count_below(np.array([a])) == (ranks < a).sum()
 
 
 def test_the_group_attributes(tmp_path):

@@ -14,7 +14,7 @@ import xdggs
 
 import subzarr
 import subzarr.xdggs
-from subzarr import hexagons
+from subzarr.layout.grid import polygons
 from tests import oracle
 from tests.helpers import valid
 
@@ -82,7 +82,7 @@ def test_text_stays_text_in_a_spreadsheet(cli, world, tmp_path):
 @pytest.mark.parametrize("level", range(5))
 def test_hexagons_are_valid_and_tile_the_map(level):
     grid = subzarr.IGeo7()
-    shapes = hexagons.polygons(grid, grid.unrank(np.arange(grid.cell_count(level)), level))
+    shapes = polygons.polygons(grid, grid.unrank(np.arange(grid.cell_count(level)), level))
     assert shapely.is_valid(shapes).all()
     assert list(shapely.total_bounds(shapes)) == [-180, -90, 180, 90]
     assert shapely.area(shapes).sum() == pytest.approx(360 * 180, rel=1e-9)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
-from subzarr.layout.manifest import KEY, Manifest
+from subzarr.layout.format.manifest import KEY, Manifest
 from tests.helpers import at, build, constant, noise, raster
 
 HERE, SEA = (10.5, 46.5), (-30, 0)

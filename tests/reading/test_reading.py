@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
-from subzarr.layout.index import Index, describe
-from subzarr.layout.view import CellAxis
+from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.records.index import Index, IndexRow
+from subzarr.store import column_store
 from tests import oracle
 from tests.helpers import noise
 
@@ -123,7 +124,7 @@ def test_coarser_levels_aggregate_descendants(tmp_path, method, dtype):
         by_cell |= zip(map(str, GRID.to_text(layout.cells(column))), values, strict=True)
     for level in range(5):
         cells, found = store.read(ancestor="00", level=level)
-        got = CellAxis(store, "a", level).layer.as_floats(found["a"])
+        got = CellAxis(column_store(store), "a", level).layer.as_floats(found["a"])
         assert same(store.read(cells[::-3]).values["a"], found["a"][::-3])
         assert same(store.read(cells[0]).values["a"], found["a"][0])
         for cell, value in zip(map(str, GRID.to_text(cells)), got, strict=True):
@@ -151,8 +152,10 @@ def test_a_point_costs_two_small_requests_and_then_none(remote, proxy):
 
 
 def test_the_index_answers_at_the_ancestor_level(remote, proxy):
-    size = remote.array().stored(remote.target)[12036].size
-    Index(remote).append([describe(remote.array(), 12036, noise(7**7), size)])
+    size = column_store(remote).array().stored(column_store(remote).target)[12036].size
+    Index(column_store(remote)).append(
+        [IndexRow.describing(column_store(remote).array(), 12036, noise(7**7), size)]
+    )
     proxy.requests.clear()
     assert remote.sample(10.5, 46.5, level=5)["a"] == pytest.approx(noise(7**7).mean())
     assert not any("c.12036" in request.path for request in proxy.requests)
@@ -173,10 +176,10 @@ def test_scattered_points_ask_only_for_written_columns(remote, proxy):
 
 
 def test_the_cache_is_bounded(remote):
-    remote.chunks.cache.limit = 300_000
+    column_store(remote).cache.limit = 300_000
     for chunk in range(12):
         assert remote["a"][remote.layout.start(12036) + chunk * 7**5] == noise(7**7)[chunk * 7**5]
-    assert 0 < remote.chunks.cache.size <= 300_000
+    assert 0 < column_store(remote).cache.size <= 300_000
 
 
 def test_a_read_too_large_for_memory_is_refused_before_it_starts(remote, proxy):

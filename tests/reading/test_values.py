@@ -9,9 +9,11 @@ import rasterio
 import xarray
 
 import subzarr
-from subzarr import Layer, Layout
-from subzarr.layout import aggregate
-from subzarr.layout.index import Index
+from subzarr.layout.format import aggregates
+from subzarr.layout.format.addresses import Layout
+from subzarr.layout.format.layers import Layer
+from subzarr.layout.records.index import Index
+from subzarr.store import column_store
 from tests.helpers import at, build, constant, contents, noise, raster, valid, vrt
 
 BIG = 2**60
@@ -83,9 +85,9 @@ def test_index_rows_stay_small_however_many_classes_there_are(tmp_path):
     values[::9, ::9] = 5
     path = raster(tmp_path / "a.tif", values, (10, 47, 0.002))
     store = build(tmp_path / "s", path, level=11, ancestor_level=5, method="mode")
-    rows = Index(store).table.to_pylist()
-    assert max(row["valid"] for row in rows) > 20 * aggregate.MOST_CLASSES
-    assert max(len(row["classes"]) for row in rows) <= aggregate.MOST_CLASSES
+    rows = Index(column_store(store)).table.to_pylist()
+    assert max(row["valid"] for row in rows) > 20 * aggregates.MOST_CLASSES
+    assert max(len(row["classes"]) for row in rows) <= aggregates.MOST_CLASSES
     assert at(store, 10.3, 46.7, level=5) == at(store, 10.3, 46.7, level=1) == 5
 
 

@@ -25,6 +25,7 @@ for title, commands in {
     "Write": (running.build, running.backfill, running.relayout, running.serve),
     "Check": (
         inspecting.plan,
+        inspecting.info,
         inspecting.status,
         running.verify,
         inspecting.hash,

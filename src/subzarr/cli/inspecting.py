@@ -1,6 +1,7 @@
 """The commands that report on a plan or a store, and need no Prefect."""
 
-from typing import Annotated, get_args
+from dataclasses import asdict
+from typing import Annotated, Any, get_args
 
 from cyclopts import Parameter
 
@@ -15,11 +16,8 @@ from subzarr.cli.common import (
     print_json,
     print_table,
 )
-from subzarr.errors import InputError
 from subzarr.tasks.options import State
 from subzarr.tasks.report import size
-
-_USUAL_COMPRESSION = 1.5  # of float32 terrain under the default profile
 
 
 def plan(
@@ -35,39 +33,35 @@ def plan(
     sources
         Files, folders, patterns, s3:// prefixes, copernicus:glo-90 or copernicus:glo-30.
     """
-    from subzarr.tasks.survey import survey
-    from subzarr.tasks.workers import worker_count
-
-    if not sources:
-        raise InputError("name at least one source")
-    planned = survey(sources, options, None)
-    recipe, layers = planned.recipe, planned.recipe.layers()
-    worker_count(execution.workers, recipe.layout, len(recipe.outputs))  # as a build would refuse
-    cell_bytes = sum(layer.stored_dtype.itemsize for layer in layers.values())
-    raw = planned.cell_count * cell_bytes
-    facts = {
-        "columns": len(planned.columns),
-        "cells": planned.cell_count,
-        "tiles": len(planned.used_files()),
-        "level": recipe.level,
-        "ancestor_level": recipe.ancestor_level,
-        "grid": recipe.grid,
-    }
-    estimate = round(planned.covered_cell_count * cell_bytes / _USUAL_COMPRESSION)
+    summary = subzarr.plan(sources, workers=execution.workers, **dict(options))
     if as_json:
-        print_json(facts | {"layers": list(layers), "raw_bytes": raw, "estimated_bytes": estimate})
+        print_json(asdict(summary))
         return
-    rows = [(key.replace("_", " "), value) for key, value in facts.items()]
+    facts = ("columns", "cells", "tiles", "level", "ancestor_level", "grid")
     print_table(
         [
-            *rows,
-            ("layers", ", ".join(layers)),
-            ("raw size", size(raw)),
-            ("estimated size", size(estimate)),
+            *((key.replace("_", " "), getattr(summary, key)) for key in facts),
+            ("layers", ", ".join(summary.layers)),
+            ("raw size", size(summary.raw_bytes)),
+            ("estimated size", size(summary.estimated_bytes)),
         ]
     )
-    for choice in recipe.choices(options):
-        print(choice)
+    for note in summary.notes:
+        print(note)
+
+
+def info(store: str, /, *, as_json: Json = False) -> None:
+    """Say what a store holds: its grid, extent, layers, size, sources and last run."""
+    facts = subzarr.info(store)
+    if as_json:
+        print_json(_as_dict(facts))
+    else:
+        print(facts)
+
+
+def _as_dict(summary: Any) -> dict[str, Any]:
+    facts = {key: value for key, value in vars(summary).items() if not key.startswith("_")}
+    return facts | {"last_run": summary.last_run and summary.last_run._asdict()}
 
 
 def status(
@@ -84,11 +78,8 @@ def status(
     listed
         Print the ancestors' ids of the columns in this state.
     """
-    from subzarr.tasks.status import status as status_of
-
-    found = status_of(subzarr.open(store))
-    facts = found.summary()
-    ids = found.store.layout.ancestors(found.states.columns(listed)) if listed else None
+    found = subzarr.status(store)
+    facts, ids = _as_dict(found), found.ids(listed) if listed else None
     if as_json:
         print_json(facts | ({"ids": ids} if listed else {}))
     elif ids is not None:
@@ -97,11 +88,8 @@ def status(
         print_table(
             [*((state, facts[state]) for state in get_args(State)), ("size", size(facts["bytes"]))]
         )
-        if run := facts["last_run"]:
-            print(
-                f"Last run: {run['kind']} at {run['started']:%Y-%m-%d %H:%M:%S} UTC, "
-                f"{run['written']:,} columns written and {run['failed']:,} failed."
-            )
+        if found.last_run:
+            print(f"Last run: {found.last_run}.")
         if found.note:
             print(found.note)
 
@@ -121,10 +109,8 @@ def hash(
     recompute
         Read every column, rather than trust the index.
     """
-    from subzarr.layout.summaries import layer_hash
-
     opened = subzarr.open(store, allow_missing=allow_missing)
-    hashes = {name: layer_hash(opened, name, recompute) for name in opened.layers}
+    hashes = {name: subzarr.layer_hash(opened, name, recompute) for name in opened.layers}
     if as_json:
         print_json(hashes)
     else:
@@ -147,9 +133,10 @@ def diff(
     recompute
         Read every column, rather than trust the indexes.
     """
-    from subzarr.layout.diff import Difference, differences, mismatches
+    from subzarr.layout.read.differences import Difference, differences, mismatches
+    from subzarr.store import column_store
 
-    one, other = (subzarr.open(url, allow_missing=allow_missing) for url in (a, b))
+    one, other = (column_store(subzarr.open(url, allow_missing=allow_missing)) for url in (a, b))
     found, notes = differences(one, other, recompute), mismatches(one, other)
     if as_json:
         print_json({"columns": [row._asdict() for row in found], "notes": notes})
@@ -174,12 +161,17 @@ def layout(store: str, /, *, at: str | None = None, as_json: Json = False) -> No
     at
         LON,LAT of the windows' centre. By default, in the largest column.
     """
-    from subzarr.layout.costs import describe
+    from subzarr.layout.read.costs import describe_costs
     from subzarr.points import points_at
+    from subzarr.store import column_store
 
-    opened, point = subzarr.open(store, allow_missing=True), points_at([at]) if at else None
+    opened, point = (
+        column_store(subzarr.open(store, allow_missing=True)),
+        points_at([at]) if at else None,
+    )
     layers = [
-        describe(opened, name, point and (point.lon[0], point.lat[0])) for name in opened.layers
+        describe_costs(opened, name, point and (point.lon[0], point.lat[0]))
+        for name in opened.layers
     ]
     if as_json:
         print_json({"zarr_format": opened.zarr_format, "layers": layers})

@@ -4,13 +4,10 @@ import csv
 import io
 import sys
 from pathlib import Path
-from typing import get_args
 
 import subzarr
 from subzarr.cli.common import AllowMissing
 from subzarr.errors import InputError
-from subzarr.extras import require
-from subzarr.tasks.options import State
 
 
 def sample(
@@ -35,21 +32,22 @@ def sample(
     """
     import numpy as np
 
-    from subzarr.layout.grid import z7
-    from subzarr.layout.layers import is_fill
-    from subzarr.layout.view import CellAxis
-    from subzarr.points import as_text, points_at, read_points
+    from subzarr.layout.format.layers import is_fill
+    from subzarr.layout.read.axis import CellAxis
+    from subzarr.points import as_spreadsheet_text, points_at, read_points
+    from subzarr.store import column_store
 
     if bool(points) == bool(at):
         raise InputError("give either a CSV file of points or --at LON,LAT")
-    opened = subzarr.open(store, allow_missing=allow_missing)
+    opened = column_store(subzarr.open(store, allow_missing=allow_missing))
+    grid = opened.layout.grid
     axes = [CellAxis(opened, name, level) for name in opened.layers]
     try:
         table = read_points(Path(points).read_bytes(), points) if points else points_at(at)
     except OSError as error:
         raise InputError(f"{points}: {error.strerror}") from None
-    ranks = opened.layout.grid.rank_at(table.lon, table.lat, axes[0].level)
-    added = [z7.to_text(z7.unrank(ranks, axes[0].level)).tolist()]
+    ranks = grid.rank_at(table.lon, table.lat, axes[0].level)
+    added = [grid.to_text(grid.unrank(ranks, axes[0].level)).tolist()]
     for axis in axes:
         values = axis[ranks]
         # Quantised values would show the noise of their step's multiplication.
@@ -62,9 +60,10 @@ def sample(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*map(as_text, table.header), "cell", *opened.layers])
+    writer.writerow([*map(as_spreadsheet_text, table.header), "cell", *opened.layers])
     writer.writerows(
-        [*map(as_text, row), *more] for row, *more in zip(table.rows, *added, strict=True)
+        [*map(as_spreadsheet_text, row), *more]
+        for row, *more in zip(table.rows, *added, strict=True)
     )
 
 
@@ -97,9 +96,7 @@ def export(
     resolution
         A GeoTIFF's pixel size, in the units of its CRS. By default, the cells' size.
     """
-    from subzarr.export import export as export_store
-
-    what = export_store(
+    what = subzarr.export(
         subzarr.open(store, allow_missing=allow_missing),
         out,
         bbox=bbox,
@@ -140,23 +137,6 @@ def plot(
     status
         Draw columns by state.
     """
-
-    drawing, opened = (
-        require("subzarr.plot", "plot"),
-        subzarr.open(store, allow_missing=allow_missing),
-    )
-    if status:
-        from subzarr.tasks.status import status as status_of
-
-        states = status_of(opened).states
-        drawing.plot_states(
-            opened,
-            {state: states.columns(state) for state in get_args(State)},
-            out,
-            bbox=bbox,
-            size=size,
-        )
-        print(f"Drew the columns' states in {out}.")
-    else:
-        drawn = drawing.plot(opened, out, bbox=bbox, layer=layer, level=level, size=size)
-        print(f"Drew level {drawn} in {out}.")
+    opened = subzarr.open(store, allow_missing=allow_missing)
+    drawn = subzarr.plot(opened, out, bbox=bbox, layer=layer, level=level, size=size, status=status)
+    print(f"Drew the columns' states in {out}." if status else f"Drew level {drawn} in {out}.")

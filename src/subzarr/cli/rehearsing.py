@@ -7,16 +7,17 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter
 
 import subzarr
+from subzarr.api.prefect_access import start_server
 from subzarr.cli.common import USUAL_EXECUTION, ExecutionOptions
-from subzarr.cli.running import flow_runner
+from subzarr.cli.running import print_report, reporting
 from subzarr.cli.stopping import stop_on_signals
 from subzarr.errors import InputError, SubzarrError
-from subzarr.extras import require
+from subzarr.tasks.report import Report
 
 _TILES = [(46, 10), (46, 11), (47, 10), (47, 11)]
 
@@ -37,11 +38,11 @@ def demo(
     on_minio
         Keep both the tiles and the store on a MinIO that runs for the demo.
     """
+    start_server()  # so that it is ready when the tiles are
     from subzarr.infra import synthetic
     from subzarr.infra.minio import Minio
     from subzarr.layout.retries import attempt
     from subzarr.layout.targets import SOURCE_OPTIONS, STORE_OPTIONS
-    from subzarr.tasks.options import Options
 
     tiles = folder / "synthetic-tiles"
     if not (tiles / synthetic.NOTICE).exists():
@@ -51,7 +52,7 @@ def demo(
         attempt(str(tiles), lambda: synthetic.write_tiles(tiles, _TILES))
     source, store = str(tiles), str(folder / "synthetic.zarr")
     with ExitStack() as stack:
-        run = stack.enter_context(flow_runner("build"))
+        stack.enter_context(reporting())
         if on_minio:
             server = stack.enter_context(Minio(folder / "minio"))
             # Whole options, so that none of the user's own AWS settings can lead elsewhere.
@@ -64,13 +65,13 @@ def demo(
                 f"s3://{server.bucket}/synthetic.zarr",
             )
             server.fs.put(str(tiles), server.bucket, recursive=True)
-        run(store=store, sources=[source], options=Options(level=12), execution=execution)
+        report = subzarr.build(store, source, level=12, **dict(execution))
+        print_report(cast(Report, report), as_json=False)
         try:
-            drawing = require("subzarr.plot", "plot")
+            subzarr.plot(store, folder / "map.png", title="Synthetic terrain")
         except InputError as error:
             print(f"No map: {error}.")
         else:
-            drawing.plot(subzarr.open(store), folder / "map.png", title="Synthetic terrain")
             print(f"The map is {folder / 'map.png'}.")
     if not on_minio:
         print(f"Next, try: subzarr sample {shlex.quote(store)} --at 10.5,46.5")

@@ -1,14 +1,10 @@
 """The commands that run a flow."""
 
-import gc
-import importlib
-import os
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -24,44 +20,22 @@ from subzarr.cli.common import (
 )
 from subzarr.cli.stopping import stop_on_signals
 from subzarr.errors import FormatError, InputError, RunError, some
-from subzarr.infra.prefect_server import prefect_server
-from subzarr.tasks.options import Execution, Options
 from subzarr.tasks.report import FailedRunError, Problem, Report
-
-_PARAMETER_BYTES = 200_000  # Prefect refuses a flow's parameters past 512 kB
 
 
 @contextmanager
-def flow_runner(name: str, as_json: bool = False) -> Iterator[Callable[..., None]]:
-    """Gives a function that runs the flow and prints its report.
-
-    Callers check their arguments first, so that a mistake shows at once and no credential
-    reaches Prefect. Its embedded server starts meanwhile.
-    """
+def reporting(as_json: bool = False) -> Iterator[None]:
+    """Make this process ready for a flow, and print the report of one that fails."""
     memory.share_one_heap()
     stop_on_signals()
-    # Prefect's console log would repeat our report, with a traceback for every failed column.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-
-    def run(**parameters: Any) -> None:
-        flow = getattr(importlib.import_module(f"subzarr.flows.{name}"), name)
-        from subzarr.flows.session import session
-        from subzarr.tasks.warm_up import warm_up
-
-        warm_up()
-        gc.freeze()  # or every full collection walks all that the imports made
-        try:
-            with session(started=server):
-                _show(flow(**parameters), as_json)
-        except FailedRunError as error:
-            _show(error.report, as_json)
-            raise
-
-    with nullcontext() if os.environ.get("PREFECT_API_URL") else prefect_server() as server:
-        yield run
+    try:
+        yield
+    except FailedRunError as error:
+        print_report(error.report, as_json)
+        raise
 
 
-def _show(report: Report, as_json: bool) -> None:
+def print_report(report: Report, as_json: bool) -> None:
     if as_json:
         problems = {
             key: [p._asdict() for p in getattr(report, key)] for key in ("failures", "findings")
@@ -94,46 +68,17 @@ def build(
     dry_run
         Say how many columns would be written and deleted, and change nothing.
     """
-    if dry_run:
-        _preview(store, sources, options, prune, execution, as_json)
-        return
-    with (
-        flow_runner("build", as_json) as run,
-        tempfile.NamedTemporaryFile("w", encoding="utf-8") as listing,
-    ):
-        from subzarr.tasks.recipe import settings_from
-        from subzarr.tasks.survey import look
-
-        names = list(settings_from(sources, options).get("sources", ()))
-        if sum(map(len, names)) > _PARAMETER_BYTES:
-            print(*names, sep="\n", file=listing, flush=True)
-            names = [f"@{listing.name}"]
-        run(
-            store=look(store)[0].url,
-            sources=names,
-            options=options,
-            prune=prune,
-            execution=execution,
+    with reporting(as_json):
+        done = subzarr.build(
+            store, sources, prune=prune, dry_run=dry_run, **dict(execution), **dict(options)
         )
-
-
-def _preview(
-    url: str,
-    sources: Sequence[str],
-    options: Options,
-    prune: bool,
-    execution: Execution,
-    as_json: bool,
-) -> None:
-    from subzarr.tasks.changes import preview
-
-    layout, changes = preview(url, sources, options, prune, execution)
-    ids = {verb: layout.ancestors(columns) for verb, columns in changes._asdict().items()}
-    if as_json:
-        print_json(ids)
-        return
-    for verb, names in ids.items():
-        print(f"Would {verb} {len(names):,} columns{': ' if names else ''}{some(names)}.")
+    if isinstance(done, Report):
+        print_report(done, as_json)
+    elif as_json:
+        print_json({"write": done.write, "delete": done.delete})
+    else:
+        for verb, ids in {"write": done.write, "delete": done.delete}.items():
+            print(f"Would {verb} {len(ids):,} columns{': ' if ids else ''}{some(ids)}.")
 
 
 def backfill(
@@ -157,18 +102,13 @@ def backfill(
     dry_run
         List the columns, and write nothing.
     """
-    if not dry_run:
-        with flow_runner("backfill", as_json) as run:
-            run(
-                store=subzarr.open(store).url, columns=list(columns), bbox=bbox, execution=execution
-            )
+    with reporting(as_json):
+        done = subzarr.backfill(store, columns, bbox=bbox, dry_run=dry_run, **dict(execution))
+    if isinstance(done, Report):
+        print_report(done, as_json)
         return
-    from subzarr.tasks.backfill import choose
-
-    opened = subzarr.open(store)
-    chosen = choose(opened, columns, bbox)
-    ids = opened.layout.ancestors(chosen.columns)
-    print(f"Would write {len(ids):,} columns.", *chosen.notes, sep="\n", file=sys.stderr)
+    ids = done.write
+    print(f"Would write {len(ids):,} columns.", *done.notes, sep="\n", file=sys.stderr)
     if as_json:
         print_json({"columns": ids})
     elif ids:
@@ -190,17 +130,15 @@ def verify(
     sample
         How many columns to recompute from the sources.
     """
-    if sample < 0:
-        raise InputError(f"--sample cannot be negative: {sample}")
     try:
-        with flow_runner("verify", as_json) as run:
-            run(store=subzarr.open(store).url, sample=sample, execution=execution)
+        with reporting(as_json):
+            print_report(subzarr.verify(store, sample=sample, **dict(execution)), as_json)
     except FormatError as error:
         report = Report(
             "verify", store, findings=[Problem("metadata", -1, error.check, str(error))]
         )
         if as_json:
-            _show(report, as_json)
+            print_report(report, as_json)
         raise RunError(f"the store's metadata is wrong: {error}") from None
 
 
@@ -229,15 +167,12 @@ def relayout(
     narrow
         Use the smallest type that gives back every value exactly.
     """
-    with flow_runner("relayout", as_json) as run:
-        from subzarr.layout.profiles import load_profile
-        from subzarr.tasks.survey import look
-
-        load_profile(profile or "default")
-        run(
-            store=subzarr.open(store).url, new=look(new)[0].url, profile=profile,
-            ancestor_level=ancestor_level, precision=precision, narrow=narrow, execution=execution,
+    with reporting(as_json):
+        report = subzarr.relayout(
+            store, new, profile=profile, ancestor_level=ancestor_level, precision=precision,
+            narrow=narrow, **dict(execution),
         )  # fmt: skip
+    print_report(report, as_json)
 
 
 def serve(
@@ -260,10 +195,11 @@ def serve(
     timezone
         Of both schedules.
     """
-    from subzarr.tasks.survey import recorded
+    from subzarr.store import column_store
+    from subzarr.tasks.planning.recorded import read_recorded
 
-    opened = subzarr.open(store)
-    if not recorded(opened.target):
+    opened = column_store(store)
+    if not read_recorded(opened.target):
         raise InputError(f"{opened.url} has no recipe; build it once from its sources")
     from subzarr.flows.schedules import serve_store
 

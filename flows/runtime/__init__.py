@@ -1,0 +1,1 @@
+"""What every flow needs: the fan-out, runners, turns, records and artifacts."""

@@ -1,0 +1,1 @@
+"""A store on disk: addresses, layers, metadata, codecs, hashes and the manifest."""

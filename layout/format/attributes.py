@@ -1,0 +1,148 @@
+"""The `dggs` attribute of a store's group, and the attributes of its layers."""
+
+import base64
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from subzarr.errors import FormatError
+from subzarr.layout.format.addresses import Layout
+from subzarr.layout.format.layers import Layer, Packing
+from subzarr.layout.grid.registry import grid_described
+from subzarr.methods import METHODS
+
+COORDINATE = "ancestor_cell_ids"
+
+_SUBZONES = {
+    "layout": "ancestor_subzone",
+    "version": 1,
+    "ancestor_dimension": "ancestor",
+    "ancestor_order": "ascending_id",
+    "subzone_dimension": "subzone",
+    "subzone_order": "ascending_id",
+    "padding": "trailing_fill",
+}
+# By Zarr format. DiscreteGlobalGrids.jl, which reads v2, would expect overviews of its own kind.
+_OVERVIEWS = {3: "overview_levels", 2: "subzarr_overview_levels"}
+_SCALING = ("scale_factor", "add_offset")
+_OURS = ("regridding_method", "packing", *_SCALING, "_FillValue")
+
+
+def _counts(layout: Layout) -> dict[str, Any]:
+    return {
+        "ancestor_count": layout.column_count,
+        "subzone_count": layout.capacity,
+        "chunk_shape": [1, layout.capacity],
+    }
+
+
+def describe_group(
+    layout: Layout,
+    layers: Mapping[str, Layer],
+    overviews: Sequence[int],
+    coordinate: bool,
+    zarr_format: int,
+) -> dict[str, Any]:
+    subzones = {
+        **_SUBZONES,
+        **_counts(layout),
+        "writer": "subzarr",
+        "ancestor_level": layout.ancestor_level,
+        "padding_fill_value": _spell(next(iter(layers.values())).stored_fill),
+        "variables": list(layers),
+        **({"ancestor_coordinate": COORDINATE} if coordinate else {}),
+        **({_OVERVIEWS[zarr_format]: list(overviews)} if overviews else {}),
+    }
+    return {"dggs": {**layout.grid.attributes(layout.level), "subzone_layout": subzones}}
+
+
+def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple[int, ...]]:
+    """The layout, the layers' names and the overview levels, checked against the grid."""
+    dggs = attributes.get("dggs") or {}
+    if not isinstance(dggs, dict) or not isinstance(subzones := dggs.get("subzone_layout"), dict):
+        raise FormatError("subzone_layout", "no dggs.subzone_layout", "some other Zarr group")
+    grid = grid_described(dggs)
+    for key, value in _SUBZONES.items():
+        if subzones.get(key) != value:
+            raise FormatError(key, repr(subzones.get(key)), f"support for {value!r} only")
+    levels: list[Any] = [dggs.get("refinement_level"), subzones.get("ancestor_level")]
+    if (
+        not all(isinstance(level, int) for level in levels)
+        or not 0 <= levels[1] <= levels[0] <= grid.max_level
+    ):
+        raise FormatError("levels", levels, "a need for 0 <= ancestor_level <= refinement_level")
+    layout = Layout(levels[0], levels[1], grid)
+    for key, value in _counts(layout).items():
+        if subzones.get(key) != value:
+            raise FormatError(key, subzones.get(key), f"{value} from the grid's arithmetic")
+    names = subzones.get("variables")
+    if not (names and isinstance(names, list) and all(map(_is_plain_name, names))):
+        raise FormatError("variables", names, "a need for a list of arrays in the group")
+    overviews: Any = next((subzones[key] for key in _OVERVIEWS.values() if key in subzones), [])
+    between = range(layout.ancestor_level + 1, layout.level)
+    if not isinstance(overviews, list) or any(
+        type(n) is not int or n not in between for n in overviews
+    ):
+        raise FormatError("overview_levels", overviews, f"a need for levels in {list(between)}")
+    if not _is_plain_name(coordinate := subzones.get("ancestor_coordinate") or COORDINATE):
+        raise FormatError("ancestor_coordinate", coordinate, "a need for an array in the group")
+    return layout, names, tuple(overviews)
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and "/" not in name and name.strip(".") != ""
+
+
+def _spell(fill: Any) -> Any:
+    return "NaN" if math.isnan(fill) else fill
+
+
+def fill_attribute(dtype: np.dtype, fill: Any) -> dict[str, Any]:
+    """The fill where xarray looks for it in Zarr v3, and in the form that it expects."""
+    if math.isnan(fill):
+        return {}
+    text = base64.b64encode(struct.pack("<d", fill)).decode() if dtype.kind == "f" else fill
+    return {"_FillValue": text}
+
+
+def describe_layer(layer: Layer) -> dict[str, Any]:
+    attributes = {**layer.attributes, "regridding_method": layer.method}
+    if not (packing := layer.packing):
+        return attributes
+    declared = {
+        "lossy": packing.max_error > 0,
+        "max_error": packing.max_error,
+        "dtype": layer.dtype.name,
+        "fill_value": _spell(layer.fill),
+    }
+    step, offset = packing.step, packing.offset
+    if own := {key: attributes[key] for key in _SCALING if key in attributes}:
+        # CF readers get the two scalings as one, and we keep them apart.
+        declared |= {"step": step, "offset": offset, "then": own}
+        scale = own.get("scale_factor", 1)
+        step, offset = step * scale, offset * scale + own.get("add_offset", 0)
+    if own or (step, offset) != (1, 0):
+        attributes |= {"scale_factor": step, "add_offset": offset}
+    return attributes | {"packing": declared}
+
+
+def parse_layer(dtype: np.dtype, fill: Any, attributes: Mapping[str, Any]) -> Layer:
+    method = attributes.get("regridding_method")
+    method = method if method in METHODS else None
+    if not (declared := attributes.get("packing")):
+        # Another writer's scale_factor is not ours to apply, so it stays among the attributes.
+        dropped = ("regridding_method", "_FillValue", "_ARRAY_DIMENSIONS")
+        return Layer(dtype, fill, method, {k: v for k, v in attributes.items() if k not in dropped})
+    step = float(declared.get("step", attributes.get("scale_factor", 1)))
+    offset = float(declared.get("offset", attributes.get("add_offset", 0)))
+    own = {k: v for k, v in attributes.items() if k not in (*_OURS, "_ARRAY_DIMENSIONS")}
+    return Layer(
+        declared["dtype"],
+        None if declared["fill_value"] == "NaN" else declared["fill_value"],
+        method,
+        own | declared.get("then", {}),
+        Packing(dtype.newbyteorder("="), step, offset, float(declared["max_error"])),
+    )

@@ -1,0 +1,1 @@
+"""Reading a store: by cell, by area, and at coarser levels."""

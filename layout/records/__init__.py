@@ -1,0 +1,1 @@
+"""What flows keep inside a store: revisions, the index and the history."""

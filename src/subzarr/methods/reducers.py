@@ -1,0 +1,209 @@
+"""From weights and pixels to a value a cell. A reducer takes one band, a batch at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subzarr.jit import kernel
+from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
+
+Indices = NDArray[np.int32]
+Totals = NDArray[np.float64]
+
+
+class Reducer:
+    per_area = False  # whether it takes pixels as amounts per area, and cells with their sizes
+
+    def __init__(self, count: int) -> None:
+        self.coverage, self._state = np.zeros(count), np.zeros(count)
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        raise NotImplementedError
+
+    def complete(self, cells: Indices) -> None:
+        """Count as wholly covered some cells whose weights fall short only by their error."""
+        self.coverage[cells] = 1
+
+    def values(self, least_coverage: float) -> NDArray[np.floating]:
+        """NaN where valid pixels cover too little."""
+        return np.where(self.coverage >= least_coverage, self._state, np.nan)
+
+
+class Mean(Reducer):
+    """Lanes are joined in float64, so that a constant field rounds back to its constant."""
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        _add_products(overlaps, pixels, self.coverage, self._state)
+
+    def complete(self, cells: Indices) -> None:
+        self._state[cells] /= self.coverage[cells]
+        super().complete(cells)
+
+    def values(self, least_coverage: float) -> NDArray[np.floating]:
+        return _divide(self._state, self.coverage, least_coverage)
+
+
+class Sum(Reducer):
+    per_area = True
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        cells, weights, values = pairs(overlaps, pixels)
+        shares = weights.astype(np.float64)
+        np.add.at(self.coverage, cells, shares)
+        np.add.at(self._state, cells, shares * values * overlaps.sizes[cells])
+
+
+class Max(Reducer):
+    _sign = 1
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        _add_extremes(*pairs(overlaps, pixels), self._sign, self.coverage, self._state)
+
+
+class Min(Max):
+    _sign = -1
+
+
+class Mode(Reducer):
+    """The class with the most area; of those within a rounding of it, the lowest."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._tallies = [(np.empty(0, np.int32), np.empty(0), np.empty(0))]
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        cells, weights, values = pairs(overlaps, pixels)
+        self._tallies.append(_tally(cells, weights.astype(np.float64), values.astype(np.float64)))
+
+    def values(self, least_coverage: float) -> NDArray[np.floating]:
+        cells, areas, classes = map(np.concatenate, zip(*self._tallies, strict=True))
+        order = cells.argsort(kind="stable")
+        complete, self.coverage[:] = self.coverage == 1, 0
+        _elect(*_tally(cells[order], areas[order], classes[order]), self.coverage, self._state)
+        self.coverage[complete] = 1
+        return super().values(least_coverage)
+
+
+@kernel
+def _add_products(overlaps: Overlaps, pixels: Pixels, coverage: Totals, totals: Totals) -> None:
+    most = (overlaps.strips[:, 1].max() + 15) // 16 * 16
+    values, places = np.zeros(most, pixels.dtype), np.empty(most, np.uint32)
+    areas, bases, excess = np.zeros_like(values), np.zeros_like(values), np.zeros_like(values)
+    flat, (tall, wide) = pixels.ravel(), pixels.shape
+    for first, lanes, width, height, start in overlaps.strips:
+        run, padded = slice(first, first + lanes), (lanes + 15) // 16 * 16
+        rows, cols = overlaps.rows[run], overlaps.cols[run]
+        inside = _find_places(rows, cols, tall - height, wide - width, wide, places)
+        areas[:padded], excess[:padded] = 0, 0
+        for y in range(height):
+            for x in range(width):
+                if inside:
+                    shifted = flat[y * wide + x :]
+                    for i in range(lanes):
+                        values[i] = shifted[places[i]]
+                else:
+                    for i in range(lanes):
+                        values[i] = pixel_at(pixels, rows[i] + y, cols[i] + x)
+                _add_valid(overlaps.weights[start : start + padded], values, areas, bases, excess)
+                start += lanes
+        _scatter(overlaps.cells[run], areas, bases, excess, coverage, totals)
+
+
+@kernel
+def _find_places(
+    rows: Indices, cols: Indices, last_row: int, last_col: int, wide: int, places: NDArray
+) -> bool:
+    """Each lane's place in the flat raster; true if every window is inside it."""
+    outside = False
+    for i in range(len(rows)):
+        row, col = rows[i], cols[i]
+        places[i] = row * wide + col
+        outside |= (row < 0) | (row > last_row) | (col < 0) | (col > last_col)
+    return not outside
+
+
+@kernel
+def _add_valid(
+    weights: Pixels, values: Pixels, areas: Pixels, bases: Pixels, excess: Pixels
+) -> None:
+    """Sum each lane's excess over its first valid pixel, which float32 holds well enough."""
+    zero = values.dtype.type(0)
+    for i in range(len(weights)):
+        weight, value, base = weights[i], values[i], bases[i]
+        valid = (value == value) & (weight > 0)
+        bases[i] = base = value if valid & (areas[i] == 0) else base
+        areas[i] += weight if valid else zero
+        excess[i] += weight * (value - base) if valid else zero
+
+
+@kernel
+def _scatter(
+    cells: Indices, areas: Pixels, bases: Pixels, excess: Pixels, coverage: Totals, totals: Totals
+) -> None:
+    coverage, totals = coverage[cells[0] :], totals[cells[0] :]
+    consecutive = cells[-1] - cells[0] == len(cells) - 1  # as in a patch; this case vectorises
+    for i in range(len(cells)):
+        at = i if consecutive else cells[i] - cells[0]
+        coverage[at] += areas[i]
+        totals[at] += np.float64(areas[i]) * bases[i] + excess[i]
+
+
+@kernel
+def _divide(totals: Totals, coverage: Totals, least_coverage: float) -> NDArray[np.float32]:
+    means = np.empty(len(totals), np.float32)
+    for i in range(len(totals)):
+        means[i] = totals[i] / coverage[i] if coverage[i] >= least_coverage else np.nan
+    return means
+
+
+@kernel
+def _add_extremes(
+    cells: Indices, weights: NDArray, values: Pixels, sign: int, coverage: Totals, best: Totals
+) -> None:
+    for i, cell in enumerate(cells):
+        if not coverage[cell] or sign * values[i] > sign * best[cell]:
+            best[cell] = values[i]
+        coverage[cell] += weights[i]
+
+
+@kernel
+def _tally(cells: Indices, areas: Totals, classes: Totals) -> tuple[Indices, Totals, Totals]:
+    """Merge equal classes within each run of one cell, leaving them in ascending order."""
+    start = 0
+    for end in range(1, len(cells) + 1):
+        if end == len(cells) or cells[end] != cells[start]:
+            if end - start > 64 and _is_varied(classes[start:end]):  # or inserting is quadratic
+                order = start + classes[start:end].argsort()
+                classes[start:end], areas[start:end] = classes[order], areas[order]
+            start = end
+    count, run = 0, 0
+    for i in range(len(cells)):
+        cell, area, label = cells[i], areas[i], classes[i]
+        if count and cell != cells[count - 1]:
+            run = count
+        at, end = run, count
+        while at < end:
+            middle = (at + end) // 2
+            at, end = (middle + 1, end) if classes[middle] < label else (at, middle)
+        if at < count and classes[at] == label:
+            areas[at] += area
+            continue
+        for k in range(count, at, -1):
+            areas[k], classes[k] = areas[k - 1], classes[k - 1]
+        cells[count], areas[at], classes[at] = cell, area, label
+        count += 1
+    return cells[:count].copy(), areas[:count].copy(), classes[:count].copy()
+
+
+@kernel
+def _is_varied(classes: Totals) -> bool:
+    """Whether most neighbours differ, as heights do and land cover does not."""
+    return 2 * (classes[1:] != classes[:-1]).sum() > len(classes)
+
+
+@kernel
+def _elect(cells: Indices, areas: Totals, classes: Totals, coverage: Totals, best: Totals) -> None:
+    most = 0.0
+    for i, cell in enumerate(cells):
+        if not coverage[cell] or areas[i] > most * (1 + 1e-5):
+            most, best[cell] = areas[i], classes[i]
+        coverage[cell] += areas[i]

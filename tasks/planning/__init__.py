@@ -1,0 +1,1 @@
+"""What a store should hold, and which of its columns need work."""
