@@ -2,7 +2,7 @@ import re
 import shlex
 
 from subzarr.infra.synthetic import write_tiles
-from subzarr.layout.profiles import load_profile
+from subzarr.layout.format.profiles import load_profile
 from tests.helpers import ROOT, build
 
 
@@ -16,6 +16,13 @@ def test_the_examples_on_reading_run(tmp_path, monkeypatch, cli):
     exec("\n".join(blocks("reading.md", "python")), {})
     for line in "".join(blocks("reading.md", "sh")).splitlines():
         assert cli(*shlex.split(line)[1:]).out
+
+
+def test_the_examples_in_python_run(tmp_path, monkeypatch, prefect):
+    monkeypatch.chdir(tmp_path)
+    write_tiles(tmp_path / "subzarr-demo/synthetic-tiles", [(46, 10)])
+    exec("\n".join(blocks("python.md", "python")), {})
+    assert (tmp_path / "alps.png").exists()
 
 
 def test_the_example_profile_loads(tmp_path):
