@@ -13,7 +13,9 @@ State = Literal[
 
 def as_text(value: Any) -> str | None:
     """An argument as it would be typed on the command line."""
-    if isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "to_wkt"):
+    if hasattr(value, "to_wkt"):  # a CRS, whose own text may be that of a near match
+        return str(value.to_wkt())
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return ",".join(map(str, value))
     return None if value is None else str(value)
 

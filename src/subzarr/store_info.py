@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from subzarr.credentials import holds_secret, redact
 from subzarr.errors import some
 from subzarr.layout.grid.types import Bounds, Integers
 from subzarr.layout.read import extents
@@ -78,9 +79,14 @@ def summarise_store(store: ColumnStore) -> Info:
         store.overviews,
         len(columns),
         sum(int(found.sizes.sum()) for found in entries),
-        recorded.recipe.sources if recorded else (),
+        tuple(map(_safe, recorded.recipe.sources)) if recorded else (),
         history[-1] if history else None,
     )
+
+
+def _safe(source: str) -> str:
+    """The first release could record a URL with a token in it."""
+    return redact(source) if holds_secret(source) else source
 
 
 def _extent(store: ColumnStore, recorded: RecordedBuild | None, columns: Integers) -> Bounds:

@@ -57,6 +57,5 @@ def restore(target: Target, previous: RecordedBuild) -> list[str]:
 
 
 def put_payloads(target: Target, recipe: Recipe, files: Sequence[SourceFile]) -> tuple[str, str]:
-    return revisions.put_payload(target, recipe.model_dump(mode="json")), revisions.put_payload(
-        target, files
-    )
+    recipe_key = revisions.put_payload(target, recipe.model_dump(mode="json"))
+    return recipe_key, revisions.put_payload(target, files)

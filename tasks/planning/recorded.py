@@ -39,7 +39,7 @@ def read_recorded(target: Target, revision: Revision | None = None) -> RecordedB
 
 
 def open_target(url: str) -> tuple[Target, RecordedBuild | None]:
-    """A place to build in, and what it has recorded. Anything but a store is refused."""
+    """Open `url` for a build, and read its last one. Refuses a folder that is not a store."""
     target = Target(url)
     check_vacant(target, *ROOTS.values(), ".zattrs")
     return target, read_recorded(target)

@@ -67,7 +67,7 @@ def test_an_array_of_many_pieces_in_another_crs(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "_PIECE_VALUES", 1 << 16)
     pixels, where = noise(40, 5000), Affine(30, 0, 6e5, 0, -30, 51e5)
     path = raster(tmp_path / "a.tif", pixels, where[:6], "EPSG:32632")
-    dataset = subzarr.regrid(pixels, transform=where, crs=32632, level=10)
+    dataset = subzarr.regrid(pixels, transform=where, crs=rasterio.CRS.from_epsg(32632), level=10)
     assert_same(with_data(dataset), valid(build(tmp_path / "s", path, level=10)))
 
 

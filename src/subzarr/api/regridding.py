@@ -12,7 +12,7 @@ from subzarr.extras import needs_extra
 from subzarr.layout.grid.regions import cells_within
 from subzarr.layout.read.selections import Selection
 from subzarr.layout.targets import concurrently
-from subzarr.tasks.options import Options
+from subzarr.tasks.options import Options, as_text
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.planning.recipe import resolve, settings_from
 from subzarr.tasks.planning.survey import survey
@@ -79,22 +79,27 @@ def regrid(
         return xarray.merge(
             [regrid(array, **given) for array in rasters], join="outer", compat="no_conflicts"
         )
-    are_files = _are_files(source)
-    unused = _ONLY_FOR_STORES if are_files else _ONLY_FOR_STORES | _ONLY_FOR_FILES
-    if refused := sorted(unused & options.keys()) + ["transform"] * (
-        are_files and transform is not None
-    ):
-        raise InputError(
-            f"regrid takes no {some(refused)} with {'files' if are_files else 'an array'}"
-        )
-    if are_files and crs is not None:
-        options["source_crs"] = str(crs)
-    with recipe_options({"level": level, "method": method, **options}) as recipe:
-        if not are_files:
-            return _regrid_array(source, transform, crs, recipe)
-        plan = survey(source_names([source]), recipe, None)
-    if crs is not None and (others := {f.header.crs for f in plan.files} - {earth_crs(str(crs))}):
-        raise InputError(f"the files are in {some(sorted(others))}, but crs= says {crs}")
+    are_files, crs = _are_files(source), as_text(crs)
+    refused = options.keys() & (
+        _ONLY_FOR_STORES if are_files else _ONLY_FOR_STORES | _ONLY_FOR_FILES
+    )
+    if are_files and transform is not None:
+        refused.add("transform")
+    if refused:
+        kind = "files" if are_files else "an array"
+        raise InputError(f"regrid takes no {some(sorted(refused))} with {kind}")
+    if are_files and crs:
+        options["source_crs"] = crs
+    with recipe_options({"level": level, "method": method, **options}) as given_options:
+        if are_files:
+            return _regrid_files(source_names([source]), crs, given_options)
+        return _regrid_array(source, transform, crs, given_options)
+
+
+def _regrid_files(sources: list[str], crs: str | None, options: Options) -> xarray.Dataset:
+    plan = survey(sources, options, None)
+    if crs and (others := {file.header.crs for file in plan.files} - {earth_crs(crs)}):
+        raise InputError(f"the files are in {some(sorted(others))}, but crs= says {earth_crs(crs)}")
     cells, values = _regrid_plan(plan)
     variables = {
         n: as_decoded(layer, "cells", values[n]) for n, layer in plan.recipe.layers().items()
@@ -107,18 +112,15 @@ def _are_files(source: Any) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _regrid_array(array: Any, transform: Any, crs: Any, options: Options) -> xarray.Dataset:
+def _regrid_array(array: Any, transform: Any, crs: str | None, options: Options) -> xarray.Dataset:
     name, coordinates = "value", {}
     if isinstance(array, xarray.DataArray):
         plane = data_arrays.spatial_dimensions(array)
         if not plane and transform is None:
             raise InputError(f"cannot tell rows from columns in {array.dims}; name them y and x")
         array = array.transpose(..., *plane or ())
-        source, name, leading = (
-            data_arrays.source_from(array, transform, crs),
-            str(array.name or name),
-            array.dims[:-2],
-        )
+        source = data_arrays.source_from(array, transform, crs)
+        name, leading = str(array.name or name), array.dims[:-2]
         coordinates = {
             key: c.variable for key, c in array.coords.items() if c.dims and {*c.dims} <= {*leading}
         }
@@ -126,20 +128,17 @@ def _regrid_array(array: Any, transform: Any, crs: Any, options: Options) -> xar
         raise InputError("an array needs transform= and crs=, which say where it lies")
     else:
         array = array if hasattr(array, "shape") else np.asarray(array)
-        source = arrays.ArraySource(array, arrays.parse_transform(transform), earth_crs(str(crs)))
+        source = arrays.ArraySource(array, arrays.parse_transform(transform), earth_crs(crs))
         leading = tuple(f"dim_{i}" for i in range(array.ndim - 2))
     files = [source.describe()]
     recipe = resolve(settings_from([], options) | {"sources": (arrays.NAME,)}, options, files, None)
     cells, values = _regrid_plan(Plan(recipe, files, source.decode))
     layers, variables = recipe.layers(), {}
-    for own, bands in {
-        name: [o.name for o in recipe.outputs],
-        f"{name}_coverage": recipe.coverage_names,
-    }.items():
+    groups = {name: [o.name for o in recipe.outputs], f"{name}_coverage": recipe.coverage_names}
+    for own, bands in groups.items():
         if bands:
-            stacked = np.stack([values.pop(band) for band in bands]).reshape(
-                *array.shape[:-2], len(cells)
-            )
+            stacked = np.stack([values.pop(band) for band in bands])
+            stacked = stacked.reshape(*array.shape[:-2], len(cells))
             variables[own] = as_decoded(layers[bands[0]], (*leading, "cells"), stacked)
     return on_cells(recipe.layout.grid, recipe.level, cells, variables).assign_coords(coordinates)
 
