@@ -54,11 +54,8 @@ def choose(store: ColumnStore, named: Sequence[str], bbox: str | None) -> Backfi
 
 
 def _column(layout: Layout, word: str) -> int:
-    """An ancestor's id has two digits more than its level. Anything else is a column's number."""
-    if (
-        len(word) == 2 + layout.ancestor_level
-        or not word.isdecimal()
-        or (word[0] == "0" and word != "0")
-    ):
+    """A word as long as an ancestor's id is one. A plain number of another length is a column's."""
+    is_number = word.isdecimal() and str(int(word)) == word
+    if len(word) == len(layout.ancestors(0)) or not is_number:
         return layout.column(word)
     return layout.column(int(word))

@@ -101,6 +101,16 @@ def test_leading_dimensions_names_and_units_stay(tmp_path):
         subzarr.write(tmp_path / "s", dataset)
 
 
+@pytest.mark.parametrize("method", ["mean", "mode"])
+def test_dask_input_stays_lazy(method):
+    pixels, reads = (noise(2, 90, 90) // 100).astype("u1"), []
+    array = labelled(pixels, Affine(0.1, 0, 10, 0, -0.1, 47), _FillValue=3)
+    watched = array.chunk(x=40).data.map_blocks(lambda b: reads.append(1) or b, meta=pixels[:0])
+    lazy = subzarr.regrid(array.copy(data=watched), level=8, method=method, coverage=True)
+    assert not reads and len(lazy["value"].chunks[1]) > 1
+    assert lazy.compute().identical(subzarr.regrid(array, level=8, method=method, coverage=True))
+
+
 def test_a_slice_is_placed_by_its_coordinates():
     pixels = noise(1, 40, 40)
     where = WHERE * Affine.translation(4.5, 10) * Affine.scale(2, 1)

@@ -5,30 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from subzarr import memory
 from subzarr.api.arguments import recipe_options, source_names
 from subzarr.errors import InputError, some
 from subzarr.extras import needs_extra
-from subzarr.layout.grid.regions import cells_within
-from subzarr.layout.read.selections import Selection
-from subzarr.layout.targets import concurrently
 from subzarr.tasks.options import Options, as_text
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.planning.recipe import resolve, settings_from
 from subzarr.tasks.planning.survey import survey
-from subzarr.tasks.planning.workers import worker_count
-from subzarr.tasks.sources import arrays, data_arrays, reading
+from subzarr.tasks.sources import arrays, data_arrays
 from subzarr.tasks.sources.headers import earth_crs
-from subzarr.tasks.work.compute import compute
 
 with needs_extra("xarray"):
+    import dask
     import xarray
 
+    from subzarr.api.in_memory import compute_cells, defer_cells
     from subzarr.dataset import as_decoded, on_cells
 
 _ONLY_FOR_STORES = {"ancestor_level", "overviews", "precision", "profile"}
 _ONLY_FOR_FILES = {"bands", "layer", "mirror", "mosaic", "source_crs"}
-_BYTES_PER_ID = 24  # the ranks and ids of the cells, and a copy
 
 
 def regrid(
@@ -62,7 +57,7 @@ def regrid(
     Returns
     -------
     A Dataset like `Store.to_xarray`'s, of the cells that the source reaches, with NaN for no value.
-    Leading dimensions stay. An unnamed array's variable is `value`.
+    Leading dimensions stay, and Dask input stays lazy. An unnamed array's variable is `value`.
 
     Examples
     --------
@@ -100,7 +95,7 @@ def _regrid_files(sources: list[str], crs: str | None, options: Options) -> xarr
     plan = survey(sources, options, None)
     if crs and (others := {file.header.crs for file in plan.files} - {earth_crs(crs)}):
         raise InputError(f"the files are in {some(sorted(others))}, but crs= says {earth_crs(crs)}")
-    cells, values = _regrid_plan(plan)
+    cells, values = compute_cells(plan)
     variables = {
         n: as_decoded(layer, "cells", values[n]) for n, layer in plan.recipe.layers().items()
     }
@@ -130,9 +125,15 @@ def _regrid_array(array: Any, transform: Any, crs: str | None, options: Options)
         array = array if hasattr(array, "shape") else np.asarray(array)
         source = arrays.ArraySource(array, arrays.parse_transform(transform), earth_crs(crs))
         leading = tuple(f"dim_{i}" for i in range(array.ndim - 2))
-    files = [source.describe()]
-    recipe = resolve(settings_from([], options) | {"sources": (arrays.NAME,)}, options, files, None)
-    cells, values = _regrid_plan(Plan(recipe, files, source.decode))
+    recipe = (plan := _plan_for(source, options)).recipe
+    if not dask.is_dask_collection(array):
+        cells, values = compute_cells(plan)
+    else:  # the cells follow from the geometry alone, so no pixel is read yet
+        blank = arrays.ArraySource(
+            np.broadcast_to(0, array.shape[-2:]), source.transform, source.crs
+        )
+        cells = compute_cells(_plan_for(blank, options)).cells
+        values = defer_cells(plan, cells)
     layers, variables = recipe.layers(), {}
     groups = {name: [o.name for o in recipe.outputs], f"{name}_coverage": recipe.coverage_names}
     for own, bands in groups.items():
@@ -143,38 +144,6 @@ def _regrid_array(array: Any, transform: Any, crs: str | None, options: Options)
     return on_cells(recipe.layout.grid, recipe.level, cells, variables).assign_coords(coordinates)
 
 
-def _regrid_plan(plan: Plan) -> Selection:
-    """The cells that the sources reach, in id order."""
-    recipe, layout, names = plan.recipe, plan.recipe.layout, list(plan.recipe.layers())
-    count = plan.covered_cell_count
-    memory.check(
-        count * (_BYTES_PER_ID + 12 * len(names)),
-        f"regridding to {count:,} cells",
-        "use a coarser level, or `subzarr.build`",
-    )
-    wanted = None if recipe.area is None else cells_within(layout.grid, recipe.area, layout.level)
-
-    def regrid_column(column: int) -> Selection:
-        values, reached = compute(plan, column, note_reach=True)
-        ranks = layout.start(column) + np.flatnonzero(reached)
-        if wanted is not None:
-            ranks = np.intersect1d(ranks, (wanted & layout.ranges([column])).ranks(), True)
-        rows = ranks - layout.start(column)
-        return Selection(
-            layout.grid.unrank(ranks, layout.level), {n: values[n][rows] for n in names}
-        )
-
-    columns = plan.in_sweep_order(plan.columns)
-    try:
-        parts = concurrently(
-            regrid_column, columns.tolist(), worker_count(None, layout, len(names))
-        )
-    finally:
-        reading.forget(plan.reading)
-    if not any(len(part.cells) for part in parts):
-        raise InputError(
-            f"the source reaches no cell of level {layout.level}; check the method and the area"
-        )
-    parts = [parts[i] for i in columns.argsort()]
-    values = {name: np.concatenate([part.values.pop(name) for part in parts]) for name in names}
-    return Selection(np.concatenate([part.cells for part in parts]), values)
+def _plan_for(source: arrays.ArraySource, options: Options) -> Plan:
+    files, settings = [source.describe()], settings_from([], options) | {"sources": (arrays.NAME,)}
+    return Plan(resolve(settings, options, files, None), files, source.decode)
