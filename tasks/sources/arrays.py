@@ -26,6 +26,7 @@ class ArraySource(NamedTuple):
     crs: str
     like: Band = Band(1, "")  # the nodata value, scale and units of every band
     block: tuple[int, int] | None = None  # of the file that it came from
+    markers: tuple[float, ...] = ()  # every value that it declares as a gap
 
     @property
     def dtype(self) -> np.dtype:
@@ -53,8 +54,7 @@ class ArraySource(NamedTuple):
         )
         raw = np.array(window, self.dtype, order="C").reshape(-1, rows, cols)  # always a copy
         invalid = ~np.isfinite(raw) | np.ma.getmaskarray(window).reshape(raw.shape)
-        declared = [float(self.like.nodata)] if self.like.nodata else []
-        for marker in (*declared, *reading.nodata.values):
+        for marker in (*self.markers, *reading.nodata.values):
             invalid |= equals_marker(raw, marker)
         return physical_values(piece.file, raw, invalid, reading)
 

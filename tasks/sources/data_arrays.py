@@ -15,6 +15,7 @@ from subzarr.tasks.sources.files import Band
 from subzarr.tasks.sources.headers import earth_crs
 
 _NAMES = {"x": ("x", "lon", "longitude"), "y": ("y", "lat", "latitude")}
+_MARKERS = ("_FillValue", "nodata", "missing_value")  # attributes; CF allows several at once
 _SLACK = 1e-3  # of a pixel
 
 
@@ -46,19 +47,22 @@ def source_from(array: Any, transform: Any, crs: Any) -> ArraySource:
             )
     if {"scales", "offsets"} & array.attrs.keys():
         raise InputError(f"each band of {NAME} has its own scale; open it with mask_and_scale=True")
-    nodata = array.attrs.get(
-        "_FillValue", array.attrs.get("nodata", array.attrs.get("missing_value"))
-    )
+    markers = [
+        float(value)
+        for key in _MARKERS
+        for value in np.ravel(array.attrs.get(key, ()))
+        if value is not None
+    ]
     scale, offset = array.attrs.get("scale_factor", 1), array.attrs.get("add_offset", 0)
     units = set(np.ravel(array.attrs.get("units", ())).tolist())  # rioxarray gives one a band
     like = Band(
-        1, "", None if nodata is None else repr(float(nodata)), float(scale), float(offset),
+        1, "", repr(markers[0]) if markers else None, float(scale), float(offset),
         units=str(units.pop()) if len(units) == 1 else None,
     )  # fmt: skip
     blocks = array.encoding.get("preferred_chunks", {})
     rows, cols = (blocks.get(name) for name in array.dims[-2:])
     block = (rows, cols) if isinstance(rows, int) and isinstance(cols, int) else None
-    return ArraySource(array.variable, placed, known.pop(), like, block)
+    return ArraySource(array.variable, placed, known.pop(), like, block, tuple(markers))
 
 
 def _placed(array: Any, noted: Transform | None) -> Transform:

@@ -111,6 +111,13 @@ def test_dask_input_stays_lazy(method):
     assert lazy.compute().identical(subzarr.regrid(array, level=8, method=method, coverage=True))
 
 
+def test_every_marker_that_a_data_array_declares_is_a_gap():
+    pixels = np.full((1, 30, 30), 5, "i2")
+    pixels[0, :9], pixels[0, 9:15], pixels[0, 15:20] = -1, -2, -3
+    array = labelled(pixels, _FillValue=-1, missing_value=[-2, -3])
+    assert set(with_data(subzarr.regrid(array, level=8))[1]) == {5}
+
+
 def test_a_slice_is_placed_by_its_coordinates():
     pixels = noise(1, 40, 40)
     where = WHERE * Affine.translation(4.5, 10) * Affine.scale(2, 1)
