@@ -1,7 +1,5 @@
 """Bring a store in line with its recipe and today's sources."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from subzarr.errors import some
@@ -12,13 +10,16 @@ from subzarr.flows.steps.records import close_records, write_manifest
 from subzarr.flows.steps.writing import write_from_sources
 from subzarr.layout.format.manifest import NO_COLUMNS
 from subzarr.layout.grid.types import Integers
+from subzarr.layout.retries import retry_with_backoff
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import concurrently
 from subzarr.tasks.options import Execution, Options
-from subzarr.tasks.planning.changes import changes_for
+from subzarr.tasks.planning.changes import changes_for, unfinished
 from subzarr.tasks.planning.commit import commit_recipe, restore
-from subzarr.tasks.planning.recorded import open_target
-from subzarr.tasks.planning.survey import plan_for_store
+from subzarr.tasks.planning.datasets import Job, Request, jobs_for
+from subzarr.tasks.planning.progress import Progress
+from subzarr.tasks.planning.recorded import open_target, recorded_at
+from subzarr.tasks.planning.reference import PlanRef
 from subzarr.tasks.report import Report
 
 
@@ -29,6 +30,7 @@ def build(
     options: Options | None = None,
     prune: bool = False,
     execution: Execution | None = None,
+    dataset: str | None = None,
 ) -> Report:
     """Plan, create the store once, write every column that is not current, and verify those.
 
@@ -38,36 +40,63 @@ def build(
         options: The recipe. What is left out comes from the store, or suits the sources.
         prune: Drop the data of vanished sources, and columns that are no longer planned.
         execution: How the run is spread out.
+        dataset: The one to build, in a store of several. By default, all.
     """
     with running("build", store, execution) as run:
-        run_build(run, sources or [], options or Options(), prune)
+        run_build(run, Request(sources or [], options or Options(), prune, dataset))
     return run.report
 
 
-def run_build(run: Run, sources: Sequence[str], options: Options, prune: bool) -> None:
-    """The build's steps, on any executor."""
-    (target, previous), notes = open_target(run.report.store), run.report.notes
-    if previous and (restored := restore(target, previous)):
+@store_flow()
+def add(
+    store: str,
+    sources: list[str],
+    options: Options | None = None,
+    execution: Execution | None = None,
+) -> Report:
+    """Put another dataset into a store, and touch none that is there.
+
+    Args:
+        store: A folder, or an s3:// or other fsspec URL.
+        sources: Files, folders, patterns, prefixes or presets.
+        options: Its recipe. The grid, the levels and the area are the store's.
+        execution: How the run is spread out.
+    """
+    with running("add", store, execution) as run:
+        run_build(run, Request(sources, options or Options(), is_adding=True))
+    return run.report
+
+
+def run_build(run: Run, request: Request) -> None:
+    """The steps of both, on any executor."""
+    target, notes = open_target(run.report.store), run.report.notes
+    if (recorded := recorded_at(target)) and (restored := restore(target, recorded)):
         notes.append(f"Restored {some(restored)}.")
-    plan = plan_for_store(target.url, sources, options, previous, prune)
-    run.executor.fit_workers(plan.recipe.layout, len(plan.recipe.outputs))
-    if not previous:
-        notes += plan.recipe.choices(options)
-    plan_ref = commit_recipe(target, previous, plan, prune)
-    store = plan_ref.load()[0]
+    store = ColumnStore(target, "r+") if recorded or request.is_adding else None
+    jobs = jobs_for(target.url, store, recorded, request)
+    run.executor.fit_workers(jobs[0].plan.recipe.layout, max(j.plan.recipe.load for j in jobs))
+    for job in jobs:
+        if not job.previous:
+            notes += job.plan.recipe.choices(request.options, has_level=request.is_adding)
+        _build_dataset(run, commit_recipe(target, store, job, request.prune), job, request.prune)
+
+
+def _build_dataset(run: Run, plan_ref: PlanRef, job: Job, prune: bool) -> None:
+    store, plan = retry_with_backoff(lambda: unfinished(plan_ref.load()[0], job)), job.plan
     check_doubtful_rows(run, store)
-    changes = changes_for(store, previous, plan, prune)
+    changes = changes_for(store, job, prune)
     write_manifest(store, plan.columns, np.union1d(*changes))
-    write_from_sources(run, plan_ref, changes.write)
+    progress = Progress(plan, write_from_sources(run, store, plan_ref, changes.write))
     deleted = _delete(run, store, changes.delete)
-    close_records(run, store, plan_ref.revision, plan.columns, deleted)
+    close_records(run, store, plan_ref.revision, plan.columns, deleted, progress=progress)
 
 
-def _delete(run: Run, store: ColumnStore, columns: Integers) -> Integers:
+def _delete(run: Run, store: ColumnStore, segments: Integers) -> Integers:
     """Gives those that are surely gone. The others keep their rows, for the next run to find."""
-    if keys := [array.key(c) for array in store.arrays.values() for c in columns.tolist()]:
+    if keys := [a.key(s) for a in store.arrays.values() for s in segments.tolist() if a.has(s)]:
         with run.recording("the deletions"):
             concurrently(store.target.delete, keys, store.target.threads)
-            run.report.notes.append(f"Pruned {len(columns):,} columns that are no longer planned.")
-            return columns
+            count = len(store.layout.columns_of(segments))
+            run.report.notes.append(f"Pruned {count:,} columns that are no longer planned.")
+            return segments
     return NO_COLUMNS

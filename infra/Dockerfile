@@ -12,7 +12,7 @@ COPY flows flows
 COPY tasks tasks
 COPY layout layout
 COPY infra infra
-RUN uv sync --frozen --no-dev --no-editable --no-cache --extra dask --extra plot \
+RUN uv sync --frozen --no-dev --no-editable --no-cache --extra dask --extra grib --extra netcdf --extra plot \
     && useradd --create-home subzarr
 
 ENV PATH=/opt/subzarr/.venv/bin:$PATH \

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from subzarr.errors import FormatError, InputError, some
 from subzarr.layout.format import manifest, metadata
 from subzarr.layout.format.addresses import Layout
-from subzarr.layout.format.layers import Layer, check_name
+from subzarr.layout.format.attributes import RECORDS
+from subzarr.layout.format.documents import Schema, store_documents
+from subzarr.layout.format.layers import check_name
 from subzarr.layout.format.manifest import Manifest
 from subzarr.layout.format.profiles import Profile, load_profile
 from subzarr.layout.records import revisions
@@ -17,15 +17,28 @@ from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import PARTIAL, StorageOptions, Target, Url, concurrently
 
 MAX_CAPACITY = 41_000_000
+_MOST_SERIES_COLUMNS = 10**12  # so that segments' numbers fit 64 bits
 _MOST_IDS = 10**7  # in the ancestor coordinate; past this it is left out
 
 
 def check_schema(
-    layout: Layout, names: Sequence[str], profile: Profile, overviews: Sequence[int]
+    layout: Layout,
+    names: Sequence[str],
+    profile: Profile,
+    overviews: Sequence[int],
+    dimensions: Sequence[str] = (),
 ) -> None:
-    """Refuse what no store can be."""
+    """Refuse what no store can be. `names` are the layers', and `dimensions` lead some of them."""
+    if dimensions and profile.zarr_format == 2:
+        raise InputError(
+            f"the julia profile takes no dimension such as {dimensions[0]}, since "
+            "DiscreteGlobalGrids.jl reads none; use another profile"
+        )
+    if dimensions and layout.column_count > _MOST_SERIES_COLUMNS:
+        raise InputError(f"ancestor level {layout.ancestor_level} is too fine for {dimensions[0]}")
     arrays = [
         *names,
+        *dimensions,
         *(metadata.overview_name(name, level) for name in names for level in overviews),
     ]
     if not arrays or len({check_name(name).lower() for name in arrays}) < len(arrays):
@@ -48,10 +61,24 @@ def check_schema(
         )
 
 
+def check_schemas(
+    layout: Layout, schemas: Sequence[Schema], profile: Profile, overviews: Sequence[int]
+) -> None:
+    names = [name for schema in schemas for name in schema.layers]
+    check_schema(layout, names, profile, overviews, [d for s in schemas for d in s.dimensions])
+    for schema in schemas:
+        for name, layer in schema.layers.items():
+            if unknown := [d for d in layer.dimensions if d not in schema.dimensions]:
+                raise InputError(
+                    f"{name} has the dimension {unknown[0]}, which needs a coordinate; "
+                    "give `subzarr.write` a Dataset"
+                )
+
+
 def create_store(
     url: Url,
     layout: Layout,
-    layers: Mapping[str, DTypeLike | Layer],
+    schemas: Sequence[Schema],
     profile: Url | Profile = "default",
     *,
     overviews: Sequence[int] = (),
@@ -59,23 +86,24 @@ def create_store(
     storage_options: StorageOptions | None = None,
 ) -> ColumnStore:
     """Open the new store for writing; or the very same one, if it exists."""
-    described = {name: a if isinstance(a, Layer) else Layer(a) for name, a in layers.items()}
     chosen, overviews = load_profile(profile), sorted(set(overviews))
-    check_schema(layout, list(layers), chosen, overviews)
-    documents = documents_for(layout, described, chosen, overviews, ancestor_coordinate)
+    check_schemas(layout, schemas, chosen, overviews)
+    documents = documents_for(
+        layout, schemas, [chosen] * len(schemas), overviews, ancestor_coordinate
+    )
     return put_documents(Target(url, storage_options), documents, chosen.zarr_format)
 
 
 def documents_for(
     layout: Layout,
-    layers: Mapping[str, Layer],
-    profile: Profile,
+    schemas: Sequence[Schema],
+    profiles: Sequence[Profile],
     overviews: Sequence[int],
     ancestor_coordinate: bool = True,
 ) -> dict[str, bytes]:
     """Every object of a store that has no columns yet."""
     coordinate = ancestor_coordinate and layout.column_count <= _MOST_IDS
-    return metadata.make_documents(layout, layers, profile, overviews, coordinate)
+    return store_documents(layout, schemas, profiles, overviews, coordinate)
 
 
 def put_documents(
@@ -87,7 +115,7 @@ def put_documents(
     """Create a store. A new one never opens before its manifest of `planned` columns is there."""
     root, documents = metadata.ROOTS[zarr_format], dict(documents)
     if planned and not target.listing():
-        documents[manifest.KEY] = planned.encode()
+        documents[f"{RECORDS}/{manifest.KEY}"] = planned.encode()
     # The root goes first and describes everything, so it is the claim that racing runs compare.
     check_vacant(target, root)
     claimed = target.put_new(root, wanted := documents.pop(root))
@@ -112,7 +140,9 @@ def check_vacant(target: Target, *roots: str) -> None:
         name for name in target.listing() if not name.endswith(PARTIAL) and name != "lost+found"
     ]
     # A listing made while another run creates the store may miss its first object.
-    if names and not (any(map(target.get, roots)) or revisions.latest_revision(target)):
+    if names and not (
+        any(map(target.get, roots)) or revisions.latest_revision(target.within(RECORDS))
+    ):
         raise InputError(
             f"{target.url} holds something else ({some(sorted(names))}); use a new or empty folder"
         )

@@ -30,6 +30,8 @@ Url = str | os.PathLike[str]
 STORE_OPTIONS, SOURCE_OPTIONS = "SUBZARR_STORE_OPTIONS", "SUBZARR_SOURCE_OPTIONS"
 PARTIAL = ".partial"
 CONNECTIONS = 32
+# Their URLs name a bucket, and the user's settings name the host.
+OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
 _RANGES_AT_ONCE = 4
 
 _S3_CONFIG = {
@@ -142,9 +144,20 @@ class Target:
         self._local = isinstance(self._fs, LocalFileSystem)
         self.threads = min(limits.core_count(), 8) if self._local else CONNECTIONS
         self.threads_per_object = 1 if self._local else _RANGES_AT_ONCE
+        self._outer: Target | None = None
 
     def __reduce__(self) -> tuple[type, tuple[str, StorageOptions]]:
         return Target, (self.url, self._options)
+
+    def within(self, folder: str) -> "Target":
+        """The objects under one of its folders."""
+        vars(inner := object.__new__(Target)).update(vars(self))
+        inner.url, inner._root, inner._outer = (
+            f"{self.url}/{folder}",
+            f"{self._root}/{folder}",
+            self,
+        )
+        return inner
 
     def _call(self, method: Callable[..., T], key: str, *args: Any, **kwargs: Any) -> T:
         path, where = (f"{root}/{key}" if key else root for root in (self._root, self.url))
@@ -153,6 +166,8 @@ class Target:
     @cached_property
     def can_list(self) -> bool:
         """False for a web server, and for a bucket that allows only reading objects."""
+        if self._outer:
+            return self._outer.can_list
         with suppress(DeniedError):
             return self._local or (not is_web(self.url) and self.listing() is not None)
         return False
@@ -233,10 +248,16 @@ class Target:
         with suppress(FileNotFoundError):
             self._call(self._fs.rm_file, key)
 
-    def listing(self, folder: str = "") -> dict[str, Listed]:
-        """What is directly in `folder`, by name."""
+    def remove_empty_folder(self, folder: str) -> None:
+        """Object stores have none."""
+        if self._local:
+            with suppress(OSError):
+                Path(self._root, folder).rmdir()
+
+    def listing(self, folder: str = "", prefix: str = "") -> dict[str, Listed]:
+        """What is directly in `folder`, by name; with a `prefix`, the files that begin with it."""
         try:
-            entries = self._call(self._list, folder)
+            entries = self._call(self._list, folder, prefix)
         except FileNotFoundError:
             return {}
         own = f"{self._root}/{folder}".rstrip("/")
@@ -244,23 +265,32 @@ class Target:
         # macOS leaves these beside every file that it copies to a foreign disk.
         return {name: item for name, item in named if not name.startswith(("._", ".DS_Store"))}
 
-    def _list(self, path: str) -> list[tuple[str, Listed]]:
+    def _list(self, path: str, prefix: str) -> list[tuple[str, Listed]]:
         if not self._local:
-            return [
-                (info["name"].rstrip("/"), _listed(info)) for info in self._fs.ls(path, detail=True)
-            ]
+            if prefix and self.url.partition("://")[0] in OBJECT_STORES:
+                infos = list(dict(self._fs.find(path, prefix=prefix, detail=True)).values())
+            else:
+                infos = self._fs.ls(path, detail=True)
+            named = ((info["name"].rstrip("/"), _listed(info)) for info in infos)
+            return [pair for pair in named if pair[0].rpartition("/")[2].startswith(prefix)]
         found = []
-        for entry in os.scandir(path):
+        for entry in (entry for entry in os.scandir(path) if entry.name.startswith(prefix)):
             with suppress(FileNotFoundError):  # a draft can vanish while we list
                 found.append(
                     (entry.path, Listed(entry.stat().st_size, entry.stat().st_mtime_ns // 1000))
                 )
         return found
 
+    def _names(self, folder: str) -> Iterable[str]:
+        if self._local:  # a series' folder is long, and needs no file's size here
+            with suppress(OSError):
+                return os.listdir(f"{self._root}/{folder}")  # noqa: PTH208
+        return self.listing(folder)
+
     def sweep(self, folder: str) -> None:
         """Remove the drafts that killed writers have left."""
         if not self._fs.async_impl:
-            for name in self.listing(folder):
+            for name in self._names(folder):
                 if name.endswith(PARTIAL):
                     self.delete(f"{folder}/{name}".lstrip("/"))
 

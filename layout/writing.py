@@ -1,16 +1,18 @@
 """Writing users' own values: a column at a time, or many cells at once."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from subzarr.errors import DeniedError, FormatError, InputError
+from subzarr.errors import DeniedError, FormatError, InputError, some
 from subzarr.layout.format import manifest
 from subzarr.layout.format.addresses import Column, Layout
 from subzarr.layout.format.manifest import Manifest
+from subzarr.layout.format.metadata import Array
 from subzarr.layout.grid.types import Cells
 from subzarr.layout.records import revisions
 from subzarr.layout.records.publishing import publish
@@ -19,32 +21,55 @@ from subzarr.layout.targets import concurrently
 
 
 class ColumnWriter:
-    """Writes to a store that no recipe makes."""
+    """Writes the layers that no recipe makes."""
 
     def __init__(self, store: ColumnStore) -> None:
-        self._store = store
+        self._store, self._has_recipe = store, dict[str, bool]()
 
     def write(self, column: Column, values: ArrayLike | Mapping[str, ArrayLike]) -> None:
-        store = self._store
-        encoded = store.encode_column(column, values)
+        store, number = self._store, self._store.layout.column(column)
+        named = values if isinstance(values, Mapping) else {store.array().name: values}
+        blocks = defaultdict[int, dict[str, ArrayLike]](dict)
+        for name, given in named.items():
+            for block, part in enumerate(_in_blocks(store.array(name), given)):
+                blocks[block][name] = part
+        segments = store.layout.segments([number], list(blocks)).tolist()
+        encoded = list(map(store.encode_segment, segments, blocks.values()))
         store.check_writable()
-        known = store.reload_manifest()
-        if known.has_recipe if known else self._has_revision_with_recipe:
-            raise InputError(
-                f"the layers of {store.url} are made by its recipe, and the next build would "
-                "overwrite this column; write it to a store of your own, or add a source"
-            )
-        if known:  # it would hide this column from readers that cannot list
-            store.target.delete(manifest.KEY)
-            store.reload_manifest()
-        store.put(encoded)
+        views = [view for view in store.by_dataset() if view.arrays.keys() & named.keys()]
+        for view in views:
+            self._check_own(view)
+        for view in views:
+            if view.manifest:  # it would hide this column from readers that cannot list
+                view.records.delete(manifest.KEY)
+                view.reload_manifest()
+        store.put(chain.from_iterable(encoded))
 
-    @cached_property
-    def _has_revision_with_recipe(self) -> bool:
-        with suppress(DeniedError):  # a writer of columns need not be allowed to list
-            revision = revisions.latest_revision(self._store.target)
-            return bool(revision and revision.recipe)
-        return False
+    def _check_own(self, store: ColumnStore) -> None:
+        known, name = store.reload_manifest(), store.dataset.name
+        if not known and name not in self._has_recipe:
+            self._has_recipe[name] = False
+            with suppress(DeniedError):  # a writer of columns need not be allowed to list
+                revision = revisions.latest_revision(store.records)
+                self._has_recipe[name] = bool(revision and revision.recipe)
+        if known.has_recipe if known else self._has_recipe[name]:
+            raise InputError(
+                f"{some(list(store.layers))} of {store.url} is made by its recipe, and the next "
+                "build would overwrite this column; write to a layer from `add_layer`, or add a "
+                "source"
+            )
+
+
+def _in_blocks(array: Array, given: ArrayLike) -> list[ArrayLike]:
+    """A column's values for each block of steps, the last one padded."""
+    if array.shape and np.shape(given)[:-1] != array.shape:
+        declared = f"{array.name} on {array.layer.dimensions} of {array.shape}, then cells"
+        raise FormatError("values_shape", declared, np.shape(given))
+    if not array.is_series:
+        return [given]
+    values: np.ma.MaskedArray = np.ma.asarray(given)
+    padding = np.ma.masked_all((-len(values) % array.block_length, *values.shape[1:]), values.dtype)
+    return list(np.split(np.ma.concatenate([values, padding]), array.block_count))
 
 
 class SortedCells:
@@ -75,12 +100,16 @@ class SortedCells:
 
         def write_one(i: int) -> None:
             column, part = self.columns[i], slice(*self._starts[i : i + 2])
-            rows, padded = self._ranks[part] - self._layout.start(column), {}
-            for name, array in values.items():
-                padded[name] = np.ma.masked_array(
-                    np.zeros(self._layout.column_length(column), array.dtype), True
+            rows, length = (
+                self._ranks[part] - self._layout.start(column),
+                self._layout.column_length(column),
+            )
+            padded = {name: array[..., self._order[part]] for name, array in values.items()}
+            for name, known in padded.items() if len(rows) < length else ():
+                padded[name] = np.ma.array(
+                    np.zeros((*known.shape[:-1], length), known.dtype), mask=True
                 )
-                padded[name][rows] = array[self._order[part]]
+                padded[name][..., rows] = known
             writer.write(column, padded)
 
         concurrently(write_one, range(len(self.columns)), store.target.threads)

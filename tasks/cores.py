@@ -5,7 +5,7 @@ A thread gives up its turn while it waits for the network, so latency costs no t
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from subzarr.errors import SubzarrError
 
@@ -45,6 +45,15 @@ def waiting() -> Iterator[None]:
         if turns:
             turns.acquire()
         _held.turns = turns
+
+
+@contextmanager
+def holding(lock: AbstractContextManager) -> Iterator[None]:
+    """For a lock whose holder may wait: were the others to keep their turns, it would get none."""
+    with ExitStack() as stack:
+        with waiting():
+            stack.enter_context(lock)
+        yield
 
 
 def check_stop() -> None:

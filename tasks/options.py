@@ -20,6 +20,11 @@ def as_text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
+def as_words(value: Any) -> list[str]:
+    """From a list, or from text with commas between."""
+    return [word.strip() for word in (as_text(value) or "").split(",") if word.strip()]
+
+
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
@@ -37,7 +42,7 @@ class Options(Model):
     grid: str | None = None
     """wgs84 (the default) or sphere: IGeo7's two placements on the Earth."""
     layer: str | None = None
-    """The layer's name; for several bands, a name each with commas between, or one prefix."""
+    """The layer's name; for several bands or variables, a name each, or one prefix."""
     bbox: str | None = None
     """WEST,SOUTH,EAST,NORTH in degrees: only columns that meet this box."""
     region: str | None = None
@@ -45,13 +50,24 @@ class Options(Model):
     mirror: str | None = None
     """A copy of the Copernicus bucket, to read in its place."""
     method: str | None = None
-    """mean, nearest, bilinear, mode, min, max or sum. By default mean, or mode for classes."""
+    """One or more of mean, nearest, bilinear, mode, min, max, sum, std and fractions, with commas
+    between. By default mean, or mode for classes."""
+    classes: str | None = None
+    """Those that `fractions` counts. By default, all in the file's table, or in its pixels."""
     min_coverage: float | None = Field(default=None, ge=0, le=1)
     """How much of a cell valid pixels must cover: 0.5, but 0 for sum, nearest and bilinear."""
     coverage: bool | None = None
     """Add a layer with the part of each cell that valid pixels cover."""
     bands: str | None = None
     """Band numbers from 1, or names, with commas between. By default, all but alpha."""
+    variables: str | None = None
+    """Those to take from NetCDF, HDF5, Zarr or GRIB, with commas between. By default, all."""
+    time_from_name: str | None = None
+    """Make a series, with each file's date where its name has this form, such as %Y.%m.%d."""
+    scale: float | None = Field(default=None, allow_inf_nan=False)
+    """Multiply stored values by this, in place of the file's own scale."""
+    offset: float | None = Field(default=None, allow_inf_nan=False)
+    """Then add this, in place of the file's own offset."""
     # As typed, or the command line would take `none` for a missing option.
     nodata: Annotated[str | None, Parameter(converter=lambda _, typed: typed[0].value)] = None
     """Raw pixel values that mark gaps, besides those declared; `none` says the rest are data."""
@@ -69,7 +85,10 @@ class Options(Model):
     @field_validator(
         "layer",
         "bbox",
+        "method",
+        "classes",
         "bands",
+        "variables",
         "nodata",
         "overviews",
         "region",

@@ -1,9 +1,12 @@
 """What a run did."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from subzarr.errors import RunError, some
+
+if TYPE_CHECKING:
+    from subzarr.layout.format.addresses import Layout
 
 
 class Problem(NamedTuple):
@@ -11,6 +14,12 @@ class Problem(NamedTuple):
     column: int
     check: str  # the work that failed, or the check that found something
     cause: str
+    block: int = 0  # of a series' steps
+
+    @classmethod
+    def at(cls, layout: "Layout", segment: int, check: str, cause: str) -> "Problem":
+        block, column = divmod(segment, layout.column_count)
+        return cls(layout.ancestors(column), column, check, cause, block)
 
 
 @dataclass
@@ -30,6 +39,11 @@ class Report:
     findings: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def failed(self) -> int:
+        """The columns with a failure in any dataset or block."""
+        return len({problem.ancestor for problem in self.failures})
+
     def summary(self) -> list[str]:
         lines = [f"{self.kind.capitalize()} of {self.store}: {self.planned:,} columns planned."]
         if self.written:
@@ -40,7 +54,7 @@ class Report:
         elif self.kind != "verify" and not (self.failures or self.dry_run):
             lines.append("Nothing to write.")
         if self.failures:
-            lines.append(f"FAILED: {len(self.failures):,} columns.")
+            lines.append(f"FAILED: {self.failed:,} columns.")
         if self.verified:
             again = (
                 f", and recomputed {self.recomputed:,} from the sources" if self.recomputed else ""
@@ -58,11 +72,11 @@ class FailedRunError(RunError):
         self.report = report
 
     def __str__(self) -> str:
-        report, causes = self.report, dict[str, list[str]]()
+        report, causes = self.report, dict[str, dict[str, None]]()
         for problem in (*report.failures, *report.findings):
-            causes.setdefault(problem.cause, []).append(problem.ancestor)
-        lines = [f"  {some(columns, 12)}: {cause}" for cause, columns in causes.items()]
-        counts = [(len(report.failures), "failed columns"), (len(report.findings), "findings")]
+            causes.setdefault(problem.cause, {})[problem.ancestor] = None
+        lines = [f"  {some([*columns], 12)}: {cause}" for cause, columns in causes.items()]
+        counts = [(report.failed, "failed columns"), (len(report.findings), "findings")]
         heading = " and ".join(f"{count:,} {what}" for count, what in counts if count)
         way_out = (
             "Mend the cause and run again."

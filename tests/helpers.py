@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -20,6 +21,7 @@ from subzarr.flows.runtime.executors import Executor
 from subzarr.flows.runtime.run import Run
 from subzarr.store import column_store
 from subzarr.tasks.options import Options
+from subzarr.tasks.planning.datasets import Request
 from subzarr.tasks.planning.survey import survey
 
 ROOT = Path(__file__).parent.parent
@@ -99,13 +101,14 @@ def contents(folder):
 
 
 def plan_of(*sources, **options):
-    return survey(list(map(str, sources)), Options(**options), None)
+    return survey(list(map(str, sources)), Options(**options))
 
 
 class InThisThread(Executor):
     """With no Prefect and no retries; an error is raised as it is."""
 
-    run_id = "test"
+    def __init__(self):
+        self.run_id = uuid.uuid4().hex
 
     def fit_workers(self, layout, layers):
         pass
@@ -119,12 +122,30 @@ class InThisThread(Executor):
         return []
 
 
-def build(url, *sources, prune=False, **options):
-    """The build flow's steps."""
-    run = Run("build", str(url), InThisThread())
-    run_build(run, list(map(str, sources)), Options(**options), prune)
-    assert not run.report.findings
+def in_this_thread(steps, url, *arguments, **options):
+    """A flow's steps; gives the report."""
+    steps(
+        run := Run(steps.__name__.removeprefix("run_"), str(url), InThisThread()),
+        *arguments,
+        **options,
+    )
+    return run.report
+
+
+def built(url, *sources, prune=False, dataset=None, is_adding=False, **options):
+    request = Request(list(map(str, sources)), Options(**options), prune, dataset, is_adding)
+    report = in_this_thread(run_build, url, request)
+    assert not report.findings
+    return report
+
+
+def build(url, *sources, **options):
+    built(url, *sources, **options)
     return subzarr.open(url, "r+")
+
+
+def add(url, *sources, **options):
+    return build(url, *sources, is_adding=True, **options)
 
 
 def objects(url):

@@ -75,13 +75,13 @@ def cells_near(lon, lat, level, count, spacings=4, seed=0):
 class Stored:
     """A layer read with plain zarr; NaN for fill."""
 
-    def __init__(self, url, layer=None):
+    def __init__(self, url, layer=None, plane=()):
         group = zarr.open_group(url, mode="r")
         declared = group.attrs["dggs"]["subzone_layout"]
         self.level = group.attrs["dggs"]["refinement_level"]
         self.ancestor_level = declared["ancestor_level"]
         self.array = group[layer or declared["variables"][0]]
-        self._column = cache(self.array.__getitem__)
+        self._column = cache(lambda column: self.array[(*plane, column)])
 
     def __getitem__(self, cell):
         column, row = address(cell, self.ancestor_level)
@@ -136,6 +136,30 @@ class Source:
         return nearest, nearest if np.isnan(nearest) else np.nansum(
             weights * self.values
         ) / weights.sum()
+
+
+class Uneven(Source):
+    """Pixels between tables of ascending edges."""
+
+    def __init__(self, values, x_edges, y_edges, crs=4326):
+        self.values, self.crs, self._edges = (
+            np.array(values, float),
+            pyproj.CRS(crs),
+            (x_edges, y_edges),
+        )
+        self._to_lonlat = pyproj.Transformer.from_crs(self.crs, 4326, always_xy=True)
+
+    def lonlat(self, column, row):
+        places = zip(np.broadcast_arrays(column, row), self._edges, strict=True)
+        return self._to_lonlat.transform(*(np.interp(at, range(len(e)), e) for at, e in places))
+
+    def pixel(self, lon, lat):
+        x, y = np.broadcast_arrays(*self._to_lonlat.transform(lon, lat, direction="INVERSE"))
+        if self.crs.is_geographic:
+            middle = (self._edges[0][0] + self._edges[0][-1]) / 2
+            x = (x - middle + 180) % 360 + middle - 180
+        places = zip((x, y), self._edges, strict=True)
+        return np.array([np.interp(at, e, range(len(e)), -1, len(e)) for at, e in places])
 
 
 @dataclass
@@ -207,9 +231,10 @@ def overlap(cell, sources, steps=8):
     return Overlap(*np.concatenate(found, axis=1))
 
 
-def assert_means(url, paths, cells, layer=None, band=1, crs=None, steps=8):
+def assert_means(url, paths, cells, layer=None, band=1, crs=None, steps=8, plane=()):
     """Gives the worst error, as a share of what is allowed."""
-    stored, sources = Stored(url, layer), [Source(path, band, crs) for path in paths]
+    stored = Stored(url, layer, plane)
+    sources = [path if isinstance(path, Source) else Source(path, band, crs) for path in paths]
     worst, filled = 0.0, 0
     for cell in cells:
         exact = overlap(cell, sources, steps)
@@ -226,7 +251,8 @@ def assert_means(url, paths, cells, layer=None, band=1, crs=None, steps=8):
 
 def cells_over(path, level, count, crs=None, seed=0):
     """Cells anywhere on a raster, and as many along its edges."""
-    source, rng = Source(path, crs=crs), np.random.default_rng(seed)
+    source = path if isinstance(path, Source) else Source(path, crs=crs)
+    rng = np.random.default_rng(seed)
     size = np.array(source.values.shape[::-1])
     inside, edges = rng.random((2, count, 2)) * size
     side = rng.integers(0, 2, count)

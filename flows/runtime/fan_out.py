@@ -43,7 +43,8 @@ def batch_size(count: int, runner: Runner, heaviness: float = 1.0) -> int:
 class FanOut(Generic[T]):
     """Does `work` on columns, in order, and passes each one's result to `take`.
 
-    `tick` is called every second in which none finishes.
+    In a series, each block of a column's steps counts as a column here. `tick` is called every
+    second in which none finishes.
     """
 
     def __init__(
@@ -108,7 +109,10 @@ class FanOut(Generic[T]):
         return tasks < slots and sum(map(len, self._running.values())) < max(2 * batch, slots)
 
     def _submit(self, columns: Sequence[int]) -> None:
-        name = f"{self._work.verb} {self._layout.ancestors(columns[0])}"
+        block, column = divmod(columns[0], self._layout.column_count)
+        name = f"{self._work.verb} {self._layout.ancestors(column)}" + f" in block {block}" * bool(
+            block
+        )
         task: Any = column_task if len(columns) == 1 else batch_task
         if len(columns) > 1:
             name += f" and {len(columns) - 1} more"
@@ -146,6 +150,4 @@ class FanOut(Generic[T]):
         return 1
 
     def _fail(self, column: int, cause: str) -> None:
-        self._failures.append(
-            Problem(self._layout.ancestors(column), column, self._work.verb, cause)
-        )
+        self._failures.append(Problem.at(self._layout, column, self._work.verb, cause))

@@ -12,7 +12,7 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled
 from prefect.utilities.callables import get_call_parameters
 
-from subzarr.credentials import holds_secret, redact
+from subzarr.credentials import redact, without_secret
 from subzarr.flows.runtime.turns import BusyError, turn
 from subzarr.layout.targets import absolute
 from subzarr.tasks.report import Report
@@ -39,7 +39,7 @@ def _redacted(value: Any) -> Any:
         return {key: _redacted(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_redacted, value))
-    return redact(value) if isinstance(value, str) and holds_secret(value) else value
+    return without_secret(value) if isinstance(value, str) else value
 
 
 def store_name(url: str) -> str:

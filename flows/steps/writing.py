@@ -1,7 +1,8 @@
 """Writing columns, and recording each in the index soon after."""
 
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,33 +10,35 @@ import numpy as np
 
 from subzarr.errors import AccessError, StorageError
 from subzarr.flows.runtime.run import Run
-from subzarr.flows.steps.checking import read_back, record_findings
+from subzarr.flows.steps.checking import confirm
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.records.index import Index, IndexRow
 from subzarr.layout.retries import retry_with_backoff
 from subzarr.layout.store import ColumnStore
+from subzarr.tasks.planning import sweeps
 from subzarr.tasks.planning.reference import PlanRef
 from subzarr.tasks.work.protocol import Work
-from subzarr.tasks.work.write import Write
+from subzarr.tasks.work.write import Write, Written
 
 _FLUSH_SECONDS = 3.0
 
 
 class _Recorder:
-    """Gathers written columns' rows, and appends them to the index every few seconds."""
+    """Gathers written segments' rows, and appends them to the index every few seconds."""
 
-    def __init__(self, run: Run, index: Index, sources: Mapping[int, int] | None) -> None:
-        self._run, self._index, self._sources = run, index, sources
+    def __init__(self, run: Run, index: Index, mark: Callable[[IndexRow], IndexRow]) -> None:
+        self._run, self._index, self._mark = run, index, mark
         self._pending, self._flushed = list[IndexRow](), time.monotonic()
-        self.columns: list[int] = []
+        self.checksums = Counter[int]()  # by segment
+        self.put: list[int] = []
+        self.with_data: list[int] = []
 
-    def take(self, rows: list[IndexRow]) -> None:
-        if rows:
-            self.columns.append(column := rows[0].column)
-            sources = rows[0].sources if self._sources is None else self._sources.get(column, 0)
-            self._pending += [replace(row, run=self._run.id, sources=sources) for row in rows]
-            self._run.report.empty += not rows[0].valid
-            self._run.report.bytes += sum(row.bytes or 0 for row in rows)
+    def take(self, done: Written) -> None:
+        self._pending += [replace(self._mark(row), run=self._run.id) for row in done.rows]
+        self.checksums.update({done.segment: done.checksum} if done.rows else {})
+        self.put += [done.segment] * bool(done.bytes)
+        self.with_data += [done.segment] * any(row.valid for row in done.rows)
+        self._run.report.bytes += done.bytes
         self.flush_if_due()
 
     def flush_if_due(self) -> None:
@@ -49,40 +52,54 @@ class _Recorder:
         self._pending.clear()
 
 
-def write_columns(
+def write_segments(
     run: Run,
     store: ColumnStore,
-    work: Work[list[IndexRow]],
-    columns: Integers,
+    passes: Sequence[tuple[Work[Written], Integers]],
     pixels_per_column: float = 0.0,
-    sources: Mapping[int, int] | None = None,
-) -> None:
-    """Write columns, then read them all back. `sources` replaces their rows' fingerprints."""
-    if not len(columns):
-        return
-    layout, recorder = (
-        store.layout,
-        _Recorder(run, retry_with_backoff(lambda: Index(store)), sources),
-    )
-    cost = max(layout.capacity * len(store.layers), pixels_per_column)
-    batch = run.executor.batch_for_writing(len(columns), cost / layout.grid.usual_column_length)
+    mark: Callable[[IndexRow], IndexRow] = lambda row: row,
+) -> Integers:
+    """Do each work on its segments, then read them all back; gives those that are not then sound.
+
+    `mark` may give their rows fingerprints.
+    """
+    if not len(every := np.unique(np.concatenate([segments for _, segments in passes]))):
+        return every
+    layout, recorder = store.layout, _Recorder(run, retry_with_backoff(lambda: Index(store)), mark)
+    planes = sum(store.arrays[name].codec.planes for name in store.layers)
+    cost = max(layout.capacity * planes, pixels_per_column * store.longest.block_length)
+    # A stack of planes costs less a value than a single one does.
+    cost /= layout.grid.usual_column_length * len(passes) * (3 if store.dataset.time else 1)
+    before, count = len(run.report.failures), sum(len(segments) for _, segments in passes)
     try:
-        run.each(work, columns, layout, batch, recorder.take, recorder.flush_if_due)
+        for work, segments in (pair for pair in passes if len(pair[1])):
+            batch = run.executor.batch_for_writing(count, cost)
+            run.each(work, segments, layout, batch, recorder.take, recorder.flush_if_due)
     except BaseException:
         with suppress(StorageError, AccessError):
             recorder.flush()
         raise
-    written = np.array(sorted(recorder.columns), np.int64)
-    run.report.written += len(written)
-    run.report.cells += len(layout.ranges(written))
+    run.count_written(layout, recorder.put, recorder.with_data)
+    for problem in run.report.failures[before:]:
+        del recorder.checksums[problem.block * layout.column_count + problem.column]
     with run.recording("the index"):
         retry_with_backoff(recorder.flush)
-        record_findings(run, store, read_back(run, store, written))
+        return np.setdiff1d(every, confirm(run, store, recorder.checksums))
+    return every
 
 
-def write_from_sources(run: Run, plan_ref: PlanRef, columns: Integers) -> None:
-    store, plan = plan_ref.load()
-    run.report.planned = len(plan.columns)
-    write_columns(
-        run, store, Write(plan_ref), plan.in_sweep_order(columns), plan.pixels_per_column()
-    )
+def write_from_sources(
+    run: Run, store: ColumnStore, plan_ref: PlanRef, segments: Integers, afresh: bool = False
+) -> Integers:
+    plan = plan_ref.load()[1]
+    run.count("planned", store.layout, plan.columns.tolist())
+    if not len(segments):
+        return segments
+    works = [
+        (
+            Write(plan_ref, tuple(field.variable for field in fields), afresh, plan.has_moved),
+            sweeps.in_sweep_order(plan, segments, fields),
+        )
+        for fields in sweeps.passes(plan)
+    ]
+    return write_segments(run, store, works, plan.pixels_per_column())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from subzarr.errors import InputError
-from subzarr.layout.grid.protocol import Grid
+from subzarr.layout.grid.protocol import Grid, span_of
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.registry import DEFAULT_GRID, grid_named
 from subzarr.layout.grid.types import Integers
@@ -55,7 +55,7 @@ class Layout:
         """The cells on the Earth."""
         return self.grid.cell_count(self.level)
 
-    @property
+    @cached_property
     def column_count(self) -> int:
         """The columns on the Earth."""
         return self.grid.cell_count(self.ancestor_level)
@@ -87,12 +87,32 @@ class Layout:
 
     def column_length(self, column: Column) -> int:
         """The cells in a `column`, without padding."""
-        number = self.column(column)
-        return int(self.start(number + 1) - self.start(number))
+        return len(span_of(self.grid, self.column(column), self.ancestor_level, self.level))
 
     def ancestors(self, columns: ArrayLike) -> Any:
         """Each column's ancestor as text, in a list; a single column gives a string."""
         return self.grid.to_text(self.grid.unrank(columns, self.ancestor_level)).tolist()
+
+    def segments(self, columns: ArrayLike, blocks: ArrayLike) -> Integers:
+        """The numbers of some `columns` in each of some `blocks` of steps, block after block.
+
+        A segment is stored as one object. Those of block 0, or of a layer with no time, have
+        their columns' numbers.
+        """
+        starts = np.asarray(blocks, np.int64) * self.column_count
+        return np.add.outer(starts, np.asarray(columns, np.int64)).ravel()
+
+    def column_of(self, segments: Any) -> Any:
+        """The column of each of `segments`."""
+        return segments % self.column_count
+
+    def block_of(self, segments: Any) -> Any:
+        """The block of steps of each of `segments`."""
+        return segments // self.column_count
+
+    def columns_of(self, segments: ArrayLike) -> Integers:
+        """The different columns of some `segments`, in ascending order."""
+        return np.unique(self.column_of(np.asarray(segments, np.int64)))
 
     def cells(self, column: Column) -> NDArray[np.uint64]:
         """The ascending ids in a `column`, which is a number or its ancestor's text id."""

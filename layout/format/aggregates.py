@@ -10,6 +10,7 @@ from subzarr.layout.format.layers import Layer, is_fill
 from subzarr.layout.grid.types import Integers
 from subzarr.methods import coarsening
 
+MEANS = "means"  # the attribute of a `std` layer that names the layer of its means
 MOST_CLASSES = 1024  # in a row of the index; with more, coarse reads go to the column
 
 
@@ -58,10 +59,13 @@ def coarsen(layer: Layer, layout: Layout, column: int, values: NDArray, level: i
 
 
 def of_subtrees(layer: Layer, values: NDArray, starts: Integers) -> NDArray:
-    """Aggregate the subtrees whose cells begin at `starts`."""
+    """Aggregate the subtrees whose cells begin at `starts`, along the last dimension."""
     if layer.regridding.coarsening.centre_only:
-        return values[starts]
-    return combine(layer, values, (~is_fill(values, layer.fill)).astype(np.int64), starts)
+        return values[..., starts]
+    flat, planes = values.ravel(), np.arange(0, values.size, values.shape[-1])
+    counts = (~is_fill(flat, layer.fill)).astype(np.int64)
+    coarse = combine(layer, flat, counts, np.add.outer(planes, starts).ravel())
+    return coarse.reshape(*values.shape[:-1], -1)
 
 
 def combine(layer: Layer, values: NDArray, counts: Integers, starts: Integers) -> NDArray:

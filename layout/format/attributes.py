@@ -4,7 +4,8 @@ import base64
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from subzarr.layout.grid.registry import grid_described
 from subzarr.methods import METHODS
 
 COORDINATE = "ancestor_cell_ids"
+RECORDS = "records"
+ADDED_RECORDS = f"{RECORDS}/datasets"  # a folder for each dataset that was added
 
 _SUBZONES = {
     "layout": "ancestor_subzone",
-    "version": 1,
     "ancestor_dimension": "ancestor",
     "ancestor_order": "ascending_id",
     "subzone_dimension": "subzone",
@@ -27,8 +29,22 @@ _SUBZONES = {
 }
 # By Zarr format. DiscreteGlobalGrids.jl, which reads v2, would expect overviews of its own kind.
 _OVERVIEWS = {3: "overview_levels", 2: "subzarr_overview_levels"}
+_VERSIONS = (1, 2)  # the second has layers with leading dimensions
 _SCALING = ("scale_factor", "add_offset")
 _OURS = ("regridding_method", "packing", *_SCALING, "_FillValue")
+
+
+class DatasetInfo(NamedTuple):
+    """Layers that are made together, and whose records are apart from any others'."""
+
+    name: str
+    layers: tuple[str, ...]
+    records: str = RECORDS  # the folder
+    time: str | None = None  # the name of that dimension, if it is a series
+
+    @classmethod
+    def added(cls, name: str, layers: Sequence[str], time: str | None = None) -> "DatasetInfo":
+        return cls(name, tuple(layers), f"{ADDED_RECORDS}/{name}", time)
 
 
 def _counts(layout: Layout) -> dict[str, Any]:
@@ -45,18 +61,49 @@ def describe_group(
     overviews: Sequence[int],
     coordinate: bool,
     zarr_format: int,
+    datasets: Sequence[DatasetInfo],
 ) -> dict[str, Any]:
     subzones = {
         **_SUBZONES,
         **_counts(layout),
         "writer": "subzarr",
         "ancestor_level": layout.ancestor_level,
-        "padding_fill_value": _spell(next(iter(layers.values())).stored_fill),
-        "variables": list(layers),
         **({"ancestor_coordinate": COORDINATE} if coordinate else {}),
         **({_OVERVIEWS[zarr_format]: list(overviews)} if overviews else {}),
     }
-    return {"dggs": {**layout.grid.attributes(layout.level), "subzone_layout": subzones}}
+    bare = {"dggs": {**layout.grid.attributes(layout.level), "subzone_layout": subzones}}
+    return with_datasets(bare, datasets, layers)
+
+
+def with_datasets(
+    attributes: Mapping[str, Any], datasets: Sequence[DatasetInfo], layers: Mapping[str, Layer]
+) -> dict[str, Any]:
+    """A group's attributes, saying that it holds these. One plain dataset needs no mention."""
+    names = [name for dataset in datasets for name in dataset.layers]
+    subzones = attributes["dggs"]["subzone_layout"] | {
+        "version": _VERSIONS[any(layers[name].dimensions for name in names)],
+        "padding_fill_value": _spell(layers[names[0]].stored_fill),
+        "variables": names,
+    }
+    described = {**attributes, "dggs": attributes["dggs"] | {"subzone_layout": subzones}}
+    described["subzarr"] = {"datasets": [dataset._asdict() for dataset in datasets]}
+    if list(datasets) == [DatasetInfo(names[0], tuple(names))]:
+        del described["subzarr"]
+    return described
+
+
+def parse_datasets(attributes: Mapping[str, Any], names: Sequence[str]) -> list[DatasetInfo]:
+    if "subzarr" not in attributes:
+        return [DatasetInfo(names[0], tuple(names))]
+    with suppress(KeyError, TypeError):
+        found = [DatasetInfo(**fields) for fields in attributes["subzarr"]["datasets"]]
+        found = [dataset._replace(layers=tuple(dataset.layers)) for dataset in found]
+        if [name for dataset in found for name in dataset.layers] == list(names) and all(
+            is_plain_name(d.name) and d.records in (RECORDS, f"{ADDED_RECORDS}/{d.name}")
+            for d in found
+        ):
+            return found
+    raise FormatError("datasets", attributes["subzarr"], f"a need for datasets of {list(names)}")
 
 
 def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple[int, ...]]:
@@ -68,6 +115,8 @@ def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple
     for key, value in _SUBZONES.items():
         if subzones.get(key) != value:
             raise FormatError(key, repr(subzones.get(key)), f"support for {value!r} only")
+    if (version := subzones.get("version")) not in _VERSIONS:
+        raise FormatError("version", repr(version), "support for 1 and 2 only; upgrade subzarr")
     levels: list[Any] = [dggs.get("refinement_level"), subzones.get("ancestor_level")]
     if (
         not all(isinstance(level, int) for level in levels)
@@ -79,7 +128,7 @@ def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple
         if subzones.get(key) != value:
             raise FormatError(key, subzones.get(key), f"{value} from the grid's arithmetic")
     names = subzones.get("variables")
-    if not (names and isinstance(names, list) and all(map(_is_plain_name, names))):
+    if not (names and isinstance(names, list) and all(map(is_plain_name, names))):
         raise FormatError("variables", names, "a need for a list of arrays in the group")
     overviews: Any = next((subzones[key] for key in _OVERVIEWS.values() if key in subzones), [])
     between = range(layout.ancestor_level + 1, layout.level)
@@ -87,12 +136,12 @@ def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple
         type(n) is not int or n not in between for n in overviews
     ):
         raise FormatError("overview_levels", overviews, f"a need for levels in {list(between)}")
-    if not _is_plain_name(coordinate := subzones.get("ancestor_coordinate") or COORDINATE):
+    if not is_plain_name(coordinate := subzones.get("ancestor_coordinate") or COORDINATE):
         raise FormatError("ancestor_coordinate", coordinate, "a need for an array in the group")
     return layout, names, tuple(overviews)
 
 
-def _is_plain_name(name: object) -> bool:
+def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and "/" not in name and name.strip(".") != ""
 
 
@@ -129,13 +178,16 @@ def describe_layer(layer: Layer) -> dict[str, Any]:
     return attributes | {"packing": declared}
 
 
-def parse_layer(dtype: np.dtype, fill: Any, attributes: Mapping[str, Any]) -> Layer:
+def parse_layer(
+    dtype: np.dtype, fill: Any, attributes: Mapping[str, Any], dimensions: Sequence[str]
+) -> Layer:
     method = attributes.get("regridding_method")
     method = method if method in METHODS else None
     if not (declared := attributes.get("packing")):
         # Another writer's scale_factor is not ours to apply, so it stays among the attributes.
         dropped = ("regridding_method", "_FillValue", "_ARRAY_DIMENSIONS")
-        return Layer(dtype, fill, method, {k: v for k, v in attributes.items() if k not in dropped})
+        own = {k: v for k, v in attributes.items() if k not in dropped}
+        return Layer(dtype, fill, method, own, None, dimensions)
     step = float(declared.get("step", attributes.get("scale_factor", 1)))
     offset = float(declared.get("offset", attributes.get("add_offset", 0)))
     own = {k: v for k, v in attributes.items() if k not in (*_OURS, "_ARRAY_DIMENSIONS")}
@@ -145,4 +197,5 @@ def parse_layer(dtype: np.dtype, fill: Any, attributes: Mapping[str, Any]) -> La
         method,
         own | declared.get("then", {}),
         Packing(dtype.newbyteorder("="), step, offset, float(declared["max_error"])),
+        dimensions,
     )

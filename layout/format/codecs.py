@@ -4,6 +4,7 @@ zarr-python writes the metadata, but columns do not go through it: it takes thre
 over a shard, drops all-fill ones, and reads a lost bucket as fill.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -35,23 +36,25 @@ class ColumnCodec:
     sharded: bool
     compressor: numcodecs.abc.Codec | None
     checksum: bool
+    leading: tuple[int, ...] = ()  # the shape before the cells, of an object and of each chunk
 
     @classmethod
     def from_metadata(cls, name: str, array: Mapping[str, Any], fill: Any) -> "ColumnCodec":
-        capacity = chunk_length = array["shape"][1]
+        capacity = chunk_length = array["shape"][-1]
         if array["zarr_format"] == 2:
             if array.get("filters"):
                 raise FormatError(f"{name} filters", array["filters"], "no support for filters")
             compressor = array["compressor"] and numcodecs.get_codec(array["compressor"])
             return cls(np.dtype(array["dtype"]), fill, capacity, capacity, False, compressor, False)
+        leading = tuple(array["chunk_grid"]["configuration"]["chunk_shape"][:-2])
         steps = {codec["name"]: codec.get("configuration", {}) for codec in array["codecs"]}
         if shard := steps.pop("sharding_indexed", None):
             index = [codec["name"] for codec in shard["index_codecs"]]
             if steps or index != _INDEX_CODECS or shard.get("index_location", "end") != "end":
                 raise FormatError(f"{name} shard index", shard, "support for crc32c, at the end")
-            chunk_length = shard["chunk_shape"][1]
-            if capacity % chunk_length:
-                raise FormatError(f"{name} inner chunks", chunk_length, f"columns of {capacity}")
+            *outer, chunk_length = inner = shard["chunk_shape"]
+            if capacity % chunk_length or outer != [*leading, 1]:
+                raise FormatError(f"{name} inner chunks", inner, f"columns of {capacity}")
             steps = {codec["name"]: codec.get("configuration", {}) for codec in shard["codecs"]}
         order = ">" if steps.pop("bytes").get("endian") == "big" else "<"
         checksum = steps.pop("crc32c", None) is not None
@@ -59,7 +62,7 @@ class ColumnCodec:
             raise FormatError(f"{name} codecs", list(steps), "support for blosc, zstd or gzip")
         compressor = _compressor(*steps.popitem()) if steps else None
         dtype = np.dtype(array["data_type"]).newbyteorder(order)
-        return cls(dtype, fill, capacity, chunk_length, bool(shard), compressor, checksum)
+        return cls(dtype, fill, capacity, chunk_length, bool(shard), compressor, checksum, leading)
 
     def __str__(self) -> str:
         config = self.compressor.get_config() if self.compressor else {"id": "uncompressed"}
@@ -72,20 +75,33 @@ class ColumnCodec:
         return self.capacity // self.chunk_length
 
     @property
+    def planes(self) -> int:
+        """The values that an object has for each cell."""
+        return math.prod(self.leading)
+
+    @property
     def index_size(self) -> int:
         return 16 * self.chunk_count + 4
 
     def encode(self, stored: NDArray) -> bytes:
-        """A column's object. A short column is padded with fill."""
-        if len(stored) < self.capacity:
-            stored = np.pad(stored, (0, self.capacity - len(stored)), constant_values=self.fill)
-        stored = np.ascontiguousarray(stored, self.dtype)
+        """The object of values (*leading, cells). A short column is padded with fill."""
+        stored = np.asarray(stored, self.dtype).reshape(self.planes, -1)
+        chunks = np.empty((self.chunk_count, self.planes, self.chunk_length), self.dtype)
+        whole, rest = divmod(stored.shape[1], self.chunk_length)
+        split = whole * self.chunk_length
+        chunks[:whole] = (
+            stored[:, :split].reshape(self.planes, whole, self.chunk_length).swapaxes(0, 1)
+        )
+        chunks[whole:] = self.fill
+        chunks[whole : whole + 1, :, :rest] = stored[:, split:]
+        chunks = chunks.reshape(self.chunk_count, -1)
         if not self.sharded:
-            return b"".join(self._encode_chunk(stored))
-        chunks = stored.reshape(self.chunk_count, -1)
+            return b"".join(self._encode_chunk(chunks[0]))
         index, offset = np.full((self.chunk_count, 2), ABSENT, "<u8"), 0
         parts: list[bytes] = []
-        for number in np.flatnonzero(~is_fill(chunks, self.fill).all(axis=1)):
+        for number, may_be_absent in enumerate(is_fill(chunks[:, 0], self.fill).tolist()):
+            if may_be_absent and is_fill(chunks[number], self.fill).all():
+                continue
             encoded = self._encode_chunk(chunks[number])
             size = sum(map(len, encoded))
             index[number] = offset, size
@@ -98,10 +114,11 @@ class ColumnCodec:
         return [data, _crc(data)] if self.checksum else [data]
 
     def decode(self, data: bytes) -> NDArray:
-        """A whole column, with its padding."""
-        column = np.empty((self.chunk_count, self.chunk_length), self.dtype)
-        self.decode_chunks(self.index(data), [(0, data)], dict(enumerate(column)))
-        return column.ravel().astype(self.dtype.newbyteorder("="), copy=False)
+        """Values (*leading, cells), with the column's padding."""
+        chunks = np.empty((self.chunk_count, self.planes * self.chunk_length), self.dtype)
+        self.decode_chunks(self.index(data), [(0, data)], dict(enumerate(chunks)))
+        column = chunks.reshape(self.chunk_count, self.planes, -1).swapaxes(0, 1)
+        return column.reshape(*self.leading, -1).astype(self.dtype.newbyteorder("="), copy=False)
 
     def decode_chunks(
         self,

@@ -5,7 +5,9 @@ hash that of its type, its cell count and the base cells' hashes. The cost follo
 a subtree that is all fill has a hash known from its size.
 """
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from subzarr.layout.grid.registry import DEFAULT_GRID, grid_named
 from subzarr.layout.grid.types import Integers
 
 LEAF_DEPTH = 4
+NODE_BYTES = 16
 
 Nodes = Mapping[int, bytes]  # by rank, at one level
 
@@ -35,12 +38,18 @@ class HashTree:
         self._blanks: dict[tuple[int, int], bytes] = {}
 
     def column(self, column: int, values: NDArray) -> bytes:
-        """A column's node. One shorter than a leaf is hashed as if it were a leaf."""
-        top, bottom = self._layout.ancestor_level, self._leaves.ancestor_level
-        if top >= bottom:
-            return xxh3_128_digest(_canonical(values))
-        leaves = self.leaves(self._grid.descendants(column, top, bottom).ranks(), values)
-        return self._fold(leaves, bottom, top)[column]
+        """A column's node for each plane of `values`, joined.
+
+        A column that is shorter than a leaf is hashed as if it were one.
+        """
+        leaves, *levels = _spans(self._layout, column)
+        nodes = []
+        for data in _canonical(values).reshape(-1, values.shape[-1]):
+            hashes = [xxh3_128_digest(data[span]) for span in leaves]
+            for spans in levels:
+                hashes = [xxh3_128_digest(b"".join(hashes[span])) for span in spans]
+            nodes += hashes
+        return b"".join(nodes)
 
     def leaves(self, ranks: Integers, values: NDArray) -> Nodes:
         """The hashes of whole leaves, whose values follow one another."""
@@ -80,6 +89,28 @@ class HashTree:
                 data = b"".join(self._complete({}, children, level + 1))
             self._blanks[level, size] = xxh3_128_digest(data)
         return self._blanks[level, size]
+
+
+_known_spans: dict[tuple[Layout, int], list[list[slice]]] = {}
+
+
+def _spans(layout: Layout, column: int) -> list[list[slice]]:
+    """From the leaves up, what each node takes of the level below. Equal lengths, equal trees."""
+    key, grid, top = (layout, layout.column_length(column)), layout.grid, layout.ancestor_level
+    if key not in _known_spans:
+        levels = [layout.level, *range(max(leaf_layout(layout).ancestor_level, top), top - 1, -1)]
+        found = []
+        for finer, level in pairwise(levels):
+            under = grid.descendants(grid.descendants(column, top, level).ranks(), level, finer)
+            ends = np.cumsum(under.stops - under.starts).tolist()
+            found.append([slice(start, stop) for start, stop in pairwise([0, *ends])])
+        _known_spans[key] = found
+    return _known_spans[key]
+
+
+def join_planes(coordinates: Sequence[Sequence[str]], roots: Sequence[str]) -> str:
+    """The hash of a layer with leading dimensions, from their labels and each plane's hash."""
+    return xxh3_128_hexdigest(json.dumps([coordinates, roots], separators=(",", ":")).encode())
 
 
 def _canonical(values: NDArray) -> Any:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,8 @@ class Layer:
         Kept with it, such as `{"units": "m"}`.
     packing
         How values are stored in a smaller type, as `--precision` and `--narrow` choose.
+    dimensions
+        The names of those that lead its cells, such as `("time",)`. `build` and `write` set them.
     """
 
     dtype: np.dtype
@@ -84,6 +86,7 @@ class Layer:
     method: str
     attributes: Mapping[str, Any]
     packing: Packing | None
+    dimensions: tuple[str, ...]
 
     def __init__(
         self,
@@ -92,6 +95,7 @@ class Layer:
         method: str | None = None,
         attributes: Mapping[str, Any] | None = None,
         packing: Packing | None = None,
+        dimensions: Sequence[str] = (),
     ) -> None:
         try:
             kind = np.dtype(dtype).newbyteorder("=")
@@ -106,7 +110,12 @@ class Layer:
             )
         fill = default_fill(kind) if fill is None else _exactly(np.asarray(fill), kind).item()
         self.__dict__.update(
-            dtype=kind, fill=fill, method=method, attributes=dict(attributes or {}), packing=packing
+            dtype=kind,
+            fill=fill,
+            method=method,
+            attributes=dict(attributes or {}),
+            packing=packing,
+            dimensions=tuple(dimensions),
         )
 
     @property
@@ -117,8 +126,8 @@ class Layer:
     def coarse(self) -> "Layer":
         """This layer at coarser levels. It is never packed: a mean falls between the steps."""
         if self.dtype.kind != "f" and not self.regridding.keeps_type:
-            return Layer("float64", None, self.method, self.attributes)
-        return Layer(self.dtype, self.fill, self.method, self.attributes)
+            return replace(self, dtype=np.dtype("float64"), fill=None, packing=None)
+        return replace(self, packing=None)
 
     def quantised(self, precision: float) -> "Layer":
         """This layer in whole steps of `precision`. Its values read back as float64."""
@@ -128,7 +137,7 @@ class Layer:
         step = precision / max(abs(self.attributes.get("scale_factor", 1)), 1)
         error = step / 2 + (self.packing.max_error if self.packing else 0)
         packing = Packing(np.dtype("int32"), step, max_error=error)
-        return Layer("float64", None, self.method, self.attributes, packing)
+        return replace(self, dtype=np.dtype("float64"), fill=None, packing=packing)
 
     @property
     def stored_dtype(self) -> np.dtype:
@@ -137,6 +146,11 @@ class Layer:
     @property
     def stored_fill(self) -> Any:
         return self.packing.fill if self.packing else self.fill
+
+    @property
+    def float_dtype(self) -> np.dtype:
+        """The type that holds its values with NaN for fill."""
+        return np.result_type(self.dtype, np.float32)
 
     def as_floats(self, values: NDArray) -> NDArray[np.floating]:
         """Values with NaN for fill."""
@@ -156,6 +170,8 @@ class Layer:
         values = np.asarray(given)
         if values.dtype.kind not in "biuf":
             raise InputError(f"values must be numbers, not {values.dtype}")
+        if self._stores_as_given(given):
+            return values
         absent = np.isnan(values)
         if np.ma.is_masked(given):
             absent |= np.ma.getmaskarray(np.ma.asarray(given))
@@ -164,6 +180,10 @@ class Layer:
         else:
             values = np.where(absent, self.fill, _exactly(np.where(absent, 0, values), self.dtype))
         return self._pack(values, self.packing) if self.packing else values
+
+    def _stores_as_given(self, given: ArrayLike) -> bool:
+        plain = type(given) is np.ndarray and given.dtype == self.dtype
+        return plain and math.isnan(self.fill) and not self.packing
 
     def _pack(self, values: NDArray, packing: Packing) -> NDArray:
         absent = is_fill(values, self.fill)

@@ -1,4 +1,4 @@
-"""The one record at a fixed key. It tells a reader what should be there, without any listing."""
+"""A dataset's one record at a fixed key. It says what should be there, without any listing."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from subzarr.errors import DamagedError, FormatError
-from subzarr.layout.format.metadata import RECORDS
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.targets import Target
 
-KEY = f"{RECORDS}/manifest.json"
+KEY = "manifest.json"  # in a dataset's records
 NO_COLUMNS: Integers = np.empty(0, np.int64)
 
 _VERSION = 1
@@ -26,9 +25,10 @@ class Manifest:
     has_recipe: bool
     planned: Integers  # each must have an object
     extra: Integers = field(default_factory=NO_COLUMNS.copy)  # stored, but not planned
-    pending: Integers = field(default_factory=NO_COLUMNS.copy)  # may differ from their index rows
-    pending_since: int = 0  # a row that is later than this settles its pending column
+    pending: Integers = field(default_factory=NO_COLUMNS.copy)  # segments that rows may belie
+    pending_since: int = 0  # a row that is later than this settles its pending segment
     records: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names, by folder
+    finished: Mapping[int, str] = field(default_factory=dict)  # see `Plan.block_digests`
 
     @property
     def columns(self) -> Integers:
@@ -53,8 +53,13 @@ class Manifest:
                     folder: [*map(str, names)] for folder, names in content["records"].items()
                 }
                 since = int(content["pending_since"])
+                finished = {int(k): str(v) for k, v in content.get("finished", {}).items()}
                 return cls(
-                    bool(content["has_recipe"]), **sets, pending_since=since, records=records
+                    bool(content["has_recipe"]),
+                    **sets,
+                    pending_since=since,
+                    records=records,
+                    finished=finished,
                 )
         except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
             raise DamagedError(
@@ -63,9 +68,9 @@ class Manifest:
         raise FormatError("manifest version", version, f"support for {_VERSION}; upgrade subzarr")
 
 
-def read_manifest(target: Target) -> Manifest | None:
-    data = target.peek(KEY)
-    return None if data is None else Manifest.decode(data, target.url)
+def read_manifest(records: Target) -> Manifest | None:
+    data = records.peek(KEY)
+    return None if data is None else Manifest.decode(data, records.url)
 
 
 def _run_lengths(columns: Integers) -> list[int]:

@@ -1,25 +1,33 @@
-"""A store's Zarr documents: made by zarr-python, and checked against the grid when read."""
+"""Reading a store's Zarr documents, and checking them against the grid."""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from subzarr.errors import AccessError, DeniedError, FormatError, InputError, SubzarrError
+from subzarr.errors import (
+    AccessError,
+    DamagedError,
+    DeniedError,
+    FormatError,
+    InputError,
+    SubzarrError,
+)
 from subzarr.layout.format import attributes
 from subzarr.layout.format.addresses import Layout
-from subzarr.layout.format.codecs import SHUFFLES, ColumnCodec
+from subzarr.layout.format.attributes import is_plain_name
+from subzarr.layout.format.codecs import ColumnCodec
+from subzarr.layout.format.dimensions import Dimension
 from subzarr.layout.format.layers import Layer
-from subzarr.layout.format.profiles import Profile, Rule
 from subzarr.layout.targets import Listed, Target, concurrently
 
 ROOTS = {3: "zarr.json", 2: ".zmetadata"}  # each holds the metadata of the whole store
 DOCUMENTS = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
-RECORDS = "records"
+_MOST_LISTINGS = 16  # of single blocks; for more, the whole array is listed
 _MEND = "if the store has a recipe, delete the file and run `subzarr build` on it"
 
 
@@ -31,13 +39,32 @@ class Array:
     layout: Layout
     layer: Layer
     codec: ColumnCodec
-    key_format: str
+    key_format: str  # of a column
+    shape: tuple[int, ...] = ()  # of its leading dimensions
+    is_series: bool = False  # whether the first of those is time, and so in blocks
 
-    def key(self, column: int) -> str:
-        return f"{self.name}/{self.key_format.format(column)}"
+    @property
+    def block_length(self) -> int:
+        return self.codec.leading[0] if self.is_series else 1
 
-    def stored(self, target: Target) -> dict[int, Listed]:
-        """Each column that has an object."""
+    @property
+    def block_count(self) -> int:
+        """The blocks that readers know of."""
+        return -(-self.shape[0] // self.block_length) if self.is_series else 1
+
+    def has(self, segments: Any) -> Any:
+        """Whether each of `segments` can be one of this array's."""
+        return (segments < self.layout.column_count) | self.is_series
+
+    def key(self, segment: int) -> str:
+        block, column = divmod(segment, self.layout.column_count)
+        return f"{self.name}/{self.key_format.format(column, block=block)}"
+
+    def stored(self, target: Target, blocks: Collection[int] | None = None) -> dict[int, Listed]:
+        """Each segment that has an object, in any block or in some."""
+        if self.is_series and blocks is not None and len(blocks) <= _MOST_LISTINGS:
+            listings = concurrently(lambda b: target.listing(self.name, f"c.{b}."), blocks)
+            return self._segments({name: item for some in listings for name, item in some.items()})
         names = {}
         with suppress(DeniedError):
             names = target.listing(self.name)
@@ -53,101 +80,18 @@ class Array:
             folders = {int(name): self.key(int(name))[:-2] for name in names if name.isdigit()}
             listed = zip(folders, concurrently(target.listing, folders.values()), strict=True)
             return {column: inside["0"] for column, inside in listed if "0" in inside}
-        pattern = re.compile(re.escape(self.key_format).replace(r"\{\}", r"(\d+)"))
-        return {int(m[1]): item for name, item in names.items() if (m := pattern.fullmatch(name))}
+        found, count = self._segments(names), self.layout.column_count
+        return found if blocks is None else {s: i for s, i in found.items() if s // count in blocks}
+
+    def _segments(self, names: Mapping[str, Listed]) -> dict[int, Listed]:
+        form = self.key_format.replace(".", r"\.").format(r"(?P<column>\d+)", block=r"(\d+)")
+        count, matches = self.layout.column_count * self.is_series, re.compile(form).fullmatch
+        found = ((match, item) for name, item in names.items() if (match := matches(name)))
+        return {int(match[1]) * count + int(match["column"]): item for match, item in found}
 
 
 def overview_name(name: str, level: int) -> str:
     return f"{name}_ovr{level}"
-
-
-def make_documents(
-    layout: Layout,
-    layers: Mapping[str, Layer],
-    profile: Profile,
-    overviews: Sequence[int],
-    coordinate: bool,
-) -> dict[str, bytes]:
-    """Every object of a store that has no columns yet."""
-    import zarr  # slow to import, and readers never need it
-
-    version = profile.zarr_format
-    objects: dict[str, Any] = {}
-    group = zarr.create_group(
-        objects,
-        zarr_format=version,
-        attributes=attributes.describe_group(layout, layers, overviews, coordinate, version),
-    )
-    group.create_group(RECORDS)  # a group, so that zarr and xarray pass over what is in it
-
-    def add(name: str, dimensions: tuple[str, ...], attrs: dict[str, Any], **array: Any) -> Any:
-        rule = profile.choose(np.dtype(array["dtype"]), dimensions)
-        if rule.sharded and len(dimensions) == 2:
-            capacity, inner = array["chunks"][1], layout.grid.aperture ** (rule.chunk_depth or 0)
-            array |= {
-                "shards": array["chunks"],
-                "chunks": (1, capacity if capacity % inner else inner),
-            }
-        if version == 2:
-            attrs["_ARRAY_DIMENSIONS"] = list(dimensions)
-        else:
-            array["dimension_names"] = dimensions
-        keys: Any = {"name": "v2" if version == 2 else "default", "separator": "."}
-        codecs = _codecs(rule, version)
-        return group.create_array(
-            name, attributes=attrs, compressors=codecs, chunk_key_encoding=keys, **array
-        )
-
-    def add_layer(name: str, layer: Layer, dimension: str, capacity: int) -> None:
-        attrs = attributes.describe_layer(layer)
-        if version == 3:
-            attrs |= attributes.fill_attribute(layer.stored_dtype, layer.stored_fill)
-        add(
-            name,
-            ("ancestor", dimension),
-            attrs,
-            dtype=layer.stored_dtype,
-            fill_value=layer.stored_fill,
-            shape=(layout.column_count, capacity),
-            chunks=(1, capacity),
-        )
-
-    for name, layer in layers.items():
-        add_layer(name, layer, "subzone", layout.capacity)
-        for level in overviews:
-            coarse, dimension = layer.coarse(), overview_name("subzone", level)
-            add_layer(overview_name(name, level), coarse, dimension, layout.at(level).capacity)
-    if coordinate:
-        count = layout.column_count
-        ids = add(
-            attributes.COORDINATE,
-            ("ancestor",),
-            {"grid_name": layout.grid.family, "level": layout.ancestor_level},
-            dtype="uint64",
-            shape=(count,),
-            chunks=(min(count, layout.grid.usual_column_length),),
-            fill_value=None if version == 2 else 0,
-        )
-        ids[:] = layout.grid.unrank(np.arange(count), layout.ancestor_level)
-    documents = {key: value.to_bytes() for key, value in objects.items()}
-    return documents | {ROOTS[version]: consolidate(documents, version)}
-
-
-def consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
-    # zarr's own warns that v3 has not yet specified this, and silencing that is not thread-safe.
-    parsed = {
-        key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(DOCUMENTS)
-    }
-    if version == 2:
-        return json.dumps({"metadata": parsed, "zarrconsolidated_format": 1}, indent=2).encode()
-    root = parsed.pop("zarr.json")
-    members = {key.removesuffix("/zarr.json"): value for key, value in parsed.items()}
-    root["consolidated_metadata"] = {
-        "kind": "inline",
-        "must_understand": False,
-        "metadata": members,
-    }
-    return json.dumps(root, indent=2).encode()
 
 
 def consolidated_copies(root: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,20 +102,6 @@ def consolidated_copies(root: Mapping[str, Any]) -> dict[str, Any]:
         members = root["consolidated_metadata"]["metadata"]
         return {f"{name}/zarr.json": document for name, document in members.items()}
     return {}
-
-
-def _codecs(rule: Rule, version: int) -> Any:
-    name, _, blosc_name = str(rule.compressor).partition("-")
-    config: dict[str, Any] = {"level": rule.level}
-    if name == "blosc":
-        shuffle = rule.shuffle if version == 3 else SHUFFLES.index(rule.shuffle)
-        config = {"cname": blosc_name, "clevel": rule.level, "shuffle": shuffle}
-    if version == 2:
-        return None if name == "none" else {"id": name, **config}
-    if name == "zstd":
-        config["checksum"] = False
-    compressors = [] if name == "none" else [{"name": name, "configuration": config}]
-    return compressors + [{"name": "crc32c"}] * bool(rule.checksum)
 
 
 class Group(NamedTuple):
@@ -202,7 +132,10 @@ def read_group(target: Target) -> Group:
     raise InputError(f"there is no store at {target.url}")
 
 
-def read_array(target: Target, group: Group, name: str, layout: Layout, dimension: str) -> Array:
+def read_array(
+    target: Target, group: Group, name: str, layout: Layout, dimension: str, time: str | None
+) -> Array:
+    """A series has the length that the root gives, since the root is the last to be written."""
     key = f"{name}/{'zarr.json' if group.zarr_format == 3 else '.zarray'}"
     if (document := _read_json(target, key)) is None:
         raise FormatError(
@@ -211,9 +144,9 @@ def read_array(target: Target, group: Group, name: str, layout: Layout, dimensio
     if group.zarr_format == 2:
         document["attributes"] = _read_json(target, f"{name}/.zattrs") or {}
     try:
-        array = parse_array(name, document, layout, dimension)
+        array = parse_array(name, document, layout, dimension, time)
         copy = (
-            parse_array(name, group.copies[key], layout, dimension)
+            parse_array(name, group.copies[key], layout, dimension, time)
             if key in group.copies
             else array
         )
@@ -223,13 +156,14 @@ def read_array(target: Target, group: Group, name: str, layout: Layout, dimensio
         raise FormatError(f"{name} metadata", "a Zarr array", f"a bad or missing {error}") from None
     # With other keys, every column would seem unwritten.
     ours = group.attributes["dggs"]["subzone_layout"].get("writer") == "subzarr"
-    if ours and array.key_format != (keys := {3: "c.{}.0", 2: "{}.0"}[group.zarr_format]):
+    keys = {3: "c.{}.0", 2: "{}.0"}[group.zarr_format]
+    if ours and not array.shape and array.key_format != keys:
         raise FormatError(f"{name} chunk_key_encoding", array.key_format, f"{keys} from subzarr")
     if _meaning(array) != _meaning(copy):
         raise FormatError(
             f"{name} metadata", f"one thing in {key}", f"another in zarr.json; {_MEND}"
         )
-    return array
+    return replace(array, shape=copy.shape)
 
 
 def _meaning(array: Array) -> str:
@@ -239,7 +173,9 @@ def _meaning(array: Array) -> str:
     )
 
 
-def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: str) -> Array:
+def parse_array(
+    name: str, array: Mapping[str, Any], layout: Layout, dimension: str, time: str | None = None
+) -> Array:
     attrs = array.get("attributes", {})
     if array["zarr_format"] == 2:
         dtype, chunks = np.dtype(array["dtype"]), array["chunks"]
@@ -254,41 +190,67 @@ def parse_array(name: str, array: Mapping[str, Any], layout: Layout, dimension: 
         prefixed = keys["name"] == "default"
         separator = keys.get("configuration", {}).get("separator", "/" if prefixed else ".")
         key_format = separator.join(["c"] * prefixed + ["{}", "0"])
+    leading, shape = list(dimensions or ())[:-2], array["shape"][:-2]
+    is_series = bool(leading) and leading[0] == time
+    block = [max(chunks[0], 1), *shape[1:]] if is_series else shape
     for check, declared, observed in (
-        ("shape", [layout.column_count, layout.capacity], array["shape"]),
-        ("chunk_shape", [1, layout.capacity], chunks),
-        ("dimensions", ["ancestor", dimension], dimensions),
+        ("shape", [*shape[: len(leading)], layout.column_count, layout.capacity], array["shape"]),
+        ("chunk_shape", [*block, 1, layout.capacity], chunks),
+        ("dimensions", [*filter(is_plain_name, leading), "ancestor", dimension], dimensions),
     ):
         if declared != observed:
             raise FormatError(f"{name} {check}", declared, observed)
-    if not re.fullmatch(r"(c[./])?\{\}[./]0", key_format):
+    if not re.fullmatch(r"c\.\{\}\.0" if leading else r"(c[./])?\{\}[./]0", key_format):
         raise FormatError(f"{name} chunk_key_encoding", key_format, "support for . and / between")
+    if leading:
+        key_format = ".".join(
+            ["c", "{block}" if is_series else "0", *["0"] * len(shape[1:]), "{}.0"]
+        )
     fill = array["fill_value"]
-    layer = attributes.parse_layer(dtype, float(fill) if isinstance(fill, str) else fill, attrs)
+    layer = attributes.parse_layer(
+        dtype, float(fill) if isinstance(fill, str) else fill, attrs, leading
+    )
     codec = ColumnCodec.from_metadata(name, array, layer.stored_fill)
-    return Array(name, layout, layer, codec, key_format)
+    return Array(name, layout, layer, codec, key_format, tuple(shape), is_series)
 
 
-def coordinate_fault(target: Target, version: Any, name: str, layout: Layout) -> str | None:
-    """What is wrong with the array of ancestors' ids, if anything."""
+def _read_vector(target: Target, version: Any, name: str, document: Any = None) -> Any:
+    """A one-dimensional array, by its own document unless another is given."""
     import zarr
 
     class Fetched(dict[str, Any]):
         def __missing__(self, key: str) -> Any:
-            if (data := target.peek(f"{name}/{key}")) is None:
+            data = json.dumps(document).encode() if document and key in DOCUMENTS else None
+            if (data := data or target.peek(f"{name}/{key}")) is not None:
+                return zarr.core.buffer.cpu.Buffer.from_bytes(data)
+            if key in DOCUMENTS:
                 raise KeyError(key)
-            return zarr.core.buffer.cpu.Buffer.from_bytes(data)
+            raise ValueError(f"{key} is missing")  # zarr would read it as zeros
 
     try:
-        ids = zarr.open_array(Fetched(), mode="r", zarr_format=version)[:]
+        return zarr.open_array(Fetched(), mode="r", zarr_format=version)[:]
     except SubzarrError:
         raise
     except Exception as error:  # each codec has errors of its own
-        return f"it does not decode ({error}); `subzarr relayout` makes a store with a new one"
-    if not np.array_equal(
-        ids, layout.grid.unrank(np.arange(layout.column_count), layout.ancestor_level)
-    ):
-        return (
-            "it does not hold the ancestors' ids; `subzarr relayout` makes a store with a new one"
-        )
-    return None
+        raise DamagedError(f"it does not decode ({error})") from None
+
+
+def read_dimension(target: Target, group: Group, name: str, size: int) -> Dimension:
+    document = group.copies.get(key := f"{name}/zarr.json") or _read_json(target, key) or {}
+    try:
+        values = _read_vector(target, 3, name, document | {"shape": [size]})
+    except DamagedError as error:
+        raise DamagedError(f"{target.url}/{name}: {error}; {_MEND}") from None
+    return Dimension.of(name, values.tolist(), document.get("attributes", {}))
+
+
+def coordinate_fault(target: Target, version: Any, name: str, layout: Layout) -> str | None:
+    """What is wrong with the array of ancestors' ids, if anything."""
+    expected = layout.grid.unrank(np.arange(layout.column_count), layout.ancestor_level)
+    try:
+        if np.array_equal(_read_vector(target, version, name), expected):
+            return None
+        fault = "it does not hold the ancestors' ids"
+    except DamagedError as error:
+        fault = str(error)
+    return f"{fault}; `subzarr relayout` makes a store with a new one"

@@ -76,10 +76,14 @@ class Profile(BaseModel):
         """The grid to use where none is named."""
         return "sphere" if self.base == "julia" else DEFAULT_GRID
 
-    def choose(self, dtype: np.dtype, dimensions: tuple[str, ...]) -> Rule:
+    def choose(self, dtype: np.dtype, dimensions: tuple[str, ...], is_series: bool = False) -> Rule:
         """The first rule that matches, completed from the base."""
         first = next((rule for rule in self.rules if rule.matches(dtype, dimensions)), Rule())
-        return BUILT_IN[self.base].model_copy(update=first.model_dump(exclude_none=True))
+        # A series costs so little to regrid that zstd would be a third of its work.
+        base = "fast" if is_series and self.base == "default" and not first.level else self.base
+        return BUILT_IN[self.base if first.compressor else base].model_copy(
+            update=first.model_dump(exclude_none=True)
+        )
 
 
 _DEFAULT = Rule(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from subzarr.errors import DamagedError
 from subzarr.layout.format import metadata
+from subzarr.layout.format.documents import consolidate
 from subzarr.layout.targets import Target, concurrently
 
 
@@ -21,6 +22,9 @@ def restore_metadata(
     documents = {key: data for key, data in found.items() if data and _is_sound(key, data)}
     lost = [key for key in fresh if key not in documents]
     copies = metadata.consolidated_copies(json.loads(documents.get(root, "{}")))
+    if copies:  # what the root does not name is yet to be added, and is not lost
+        named = {key.partition("/")[0] for key in copies}
+        lost = [key for key in lost if "/" not in key or key.partition("/")[0] in named]
     for key in lost:
         if key not in copies and key.partition("/")[0] in doubtful:
             raise DamagedError(
@@ -29,7 +33,7 @@ def restore_metadata(
             )
         documents[key] = json.dumps(copies[key], indent=2).encode() if key in copies else fresh[key]
     if root in lost:
-        documents[root] = metadata.consolidate(documents, version)
+        documents[root] = consolidate(documents, version)
     for key in lost:
         target.put(key, documents[key])
     return lost

@@ -7,6 +7,7 @@ ascending order of id. Every subtree must be one range of ranks.
 import itertools
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -164,3 +165,10 @@ class Grid(Hierarchy, Protocol):
     def usual_column_length(self) -> int:
         """The cells in a regular column of the default depth."""
         return self.aperture**self.column_depth
+
+
+@lru_cache(4096)  # a series asks again for each block of steps
+def span_of(grid: Grid, rank: int, level: int, finer: int) -> range:
+    """The ranks at level `finer` under one cell."""
+    found = grid.descendants(rank, level, finer)
+    return range(found.starts[0], found.stops[0])

@@ -14,6 +14,7 @@ import numpy as np
 
 from subzarr.cache import ArrayCache
 from subzarr.layout.format import metadata
+from subzarr.layout.format.documents import Schema, dataset_documents
 from subzarr.layout.format.layers import is_fill
 from subzarr.layout.format.metadata import Array
 from subzarr.layout.format.profiles import BUILT_IN, load_profile
@@ -40,24 +41,25 @@ def describe_costs(
     store: ColumnStore, name: str, at: tuple[float, float] | None = None
 ) -> dict[str, Any]:
     """A layer's storage, and the cost of windows around `at`, or else its fullest column."""
-    array = store.array(name)
+    store, array = store.holding(name), store.array(name)
     entries, codec = Index(store).entries(array), array.codec
     stored = int(entries.sizes.sum())
-    raw = len(array.layout.ranges(entries.columns)) * array.layer.dtype.itemsize
+    columns = array.layout.columns_of(entries.segments)
+    raw = len(array.layout.ranges(columns)) * math.prod(array.shape) * array.layer.dtype.itemsize
     facts = {
         "layer": name,
         "dtype": array.layer.stored_dtype.name,
-        "shape": [array.layout.column_count, codec.capacity],
-        "shards": [1, codec.capacity] if codec.sharded else None,
-        "chunks": [1, codec.chunk_length],
+        "shape": [*array.shape, array.layout.column_count, codec.capacity],
+        "shards": [*codec.leading, 1, codec.capacity] if codec.sharded else None,
+        "chunks": [*codec.leading, 1, codec.chunk_length],
         "codecs": str(codec),
-        "columns": len(entries.columns),
+        "columns": len(columns),
         "bytes": stored,
         "compression": round(raw / stored, 2) if stored else None,
     }
-    if not stored:
+    if not stored or array.shape:  # the julia profile could not hold the latter
         return facts | {"windows": []}
-    at = at or _a_full_place(store, array, int(entries.columns[entries.sizes.argmax()]))
+    at = at or _a_full_place(store, array, int(columns[entries.sizes.argmax()]))
     layouts = {"store": array} | {profile: _under(profile, array) for profile in BUILT_IN}
     objects: dict[tuple[str, int], bytes | None] = {}
 
@@ -88,7 +90,7 @@ def _a_full_place(store: ColumnStore, array: Array, column: int) -> tuple[float,
 
 def _under(name: str, array: Array) -> Array:
     profile = load_profile(name)
-    documents = metadata.make_documents(array.layout, {"a": array.layer}, profile, (), False)
+    documents = dataset_documents(array.layout, Schema.plain({"a": array.layer}), profile, ())
     if profile.zarr_format == 2:
         document = json.loads(documents["a/.zarray"]) | {
             "attributes": json.loads(documents["a/.zattrs"])
@@ -119,7 +121,7 @@ def _cost(array: Array, ranges: Ranges, object_of: Callable[[int], bytes | None]
         cost.bytes += len(data or b"")
         return data
 
-    reader, length = ChunkReader(fetch, ArrayCache(CACHE_BYTES)), array.codec.chunk_length
+    reader, length = ChunkReader(fetch, ArrayCache[Any](CACHE_BYTES)), array.codec.chunk_length
     columns, rows = array.layout.address(ranges.ranks())
     for column in np.unique(columns).tolist():
         wanted = rows[slice(*columns.searchsorted([column, column + 1]))]

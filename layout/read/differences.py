@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.errors import InputError
-from subzarr.layout.format.layers import Layer, is_fill
+from subzarr.layout.format.layers import is_fill
+from subzarr.layout.format.metadata import Array
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.records.index import Index
@@ -38,9 +39,18 @@ def mismatches(a: ColumnStore, b: ColumnStore) -> list[str]:
         for name, layer in a.layers.items()
         if name in b.layers
     }
+    notes += [
+        f"{name} has other dates or coordinates in each, so its values are not compared"
+        for name in types
+        if _labels(a, name) != _labels(b, name)
+    ]
     return notes + [
         f"{name} is {x} in one and {y} in the other" for name, (x, y) in types.items() if x != y
     ]
+
+
+def _labels(store: ColumnStore, name: str) -> list[list[str]]:
+    return [store.dimension(dimension).labels() for dimension in store.layers[name].dimensions]
 
 
 def differences(a: ColumnStore, b: ColumnStore, recompute: bool = False) -> list[Difference]:
@@ -51,20 +61,23 @@ def differences(a: ColumnStore, b: ColumnStore, recompute: bool = False) -> list
 
     def compare(name: str, column: int) -> Difference:
         cells = slice(layout.start(column), layout.start(column + 1))
-        x, y = (CellAxis(store, name)[cells] for store in (a, b))
-        in_x, in_y = ~is_fill(x, a.layers[name].fill), ~is_fill(y, b.layers[name].fill)
-        gaps = _gaps(x[in_x & in_y], y[in_x & in_y])
-        only = int((in_x & ~in_y).sum()), int((in_y & ~in_x).sum())
-        sizes = float(gaps.max(initial=0)), float(gaps.sum() / max(len(gaps), 1))
+        count, only_a, only_b, most, total = 0, 0, 0, 0.0, 0.0
+        for axis in CellAxis(a, name).in_blocks():
+            x, y = axis[..., cells], CellAxis(b, name, steps=axis.steps)[..., cells]
+            in_x, in_y = ~is_fill(x, a.layers[name].fill), ~is_fill(y, b.layers[name].fill)
+            gaps = _gaps(x[in_x & in_y], y[in_x & in_y])
+            only_a, only_b = only_a + int((in_x & ~in_y).sum()), only_b + int((in_y & ~in_x).sum())
+            count, most, total = count + len(gaps), gaps.max(initial=most), total + gaps.sum()
+        sizes = float(most), float(total / max(count, 1))
         return Difference(
-            name, layout.ancestors(column), column, len(gaps) + sum(only), *only, *sizes
+            name, layout.ancestors(column), column, count + only_a + only_b, only_a, only_b, *sizes
         )
 
     work = [
         (name, column)
         for name in a.layers
-        if name in b.layers
-        for column in _suspects(a, b, name, recompute).tolist()
+        if name in b.layers and _labels(a, name) == _labels(b, name)
+        for column in _suspects(a.holding(name), b.holding(name), name, recompute).tolist()
     ]
     return [found for found in concurrently(lambda pair: compare(*pair), work, 4) if found.cells]
 
@@ -83,18 +96,19 @@ def _gaps(x: NDArray, y: NDArray) -> NDArray[np.float64]:
 def _suspects(a: ColumnStore, b: ColumnStore, name: str, recompute: bool) -> Integers:
     grid, level, other = a.layout.grid, a.layout.ancestor_level, b.layout.ancestor_level
     ours, theirs = (Index(store).entries(store.array(name)) for store in (a, b))
-    a.check_complete(ours.columns)
-    b.check_complete(theirs.columns)
+    a.check_complete(a.array(name), ours.segments)
+    b.check_complete(b.array(name), theirs.segments)
+    own, others = a.layout.columns_of(ours.segments), b.layout.columns_of(theirs.segments)
     if other > level:
-        return np.union1d(ours.columns, grid.ancestor_rank(theirs.columns, other, level))
-    columns = np.union1d(ours.columns, grid.descendants(theirs.columns, other, level).ranks())
-    if recompute or other != level or _kind(a.layers[name]) != _kind(b.layers[name]):
-        return columns
-    both, i, j = np.intersect1d(ours.columns, theirs.columns, True, return_indices=True)
+        return np.union1d(own, grid.ancestor_rank(others, other, level))
+    if recompute or other != level or _kind(a.array(name)) != _kind(b.array(name)):
+        return np.union1d(own, grid.descendants(others, other, level).ranks())
+    both, i, j = np.intersect1d(ours.segments, theirs.segments, True, return_indices=True)
     same = ours.field("hash", "")[i] == theirs.field("hash", "")[j]
-    return np.setdiff1d(columns, both[same & ours.trusted[i] & theirs.trusted[j]])
+    equal = both[same & ours.trusted[i] & theirs.trusted[j]]
+    return a.layout.columns_of(np.setdiff1d(np.union1d(ours.segments, theirs.segments), equal))
 
 
-def _kind(layer: Layer) -> tuple[np.dtype, str]:
-    """Equal hashes mean equal cells only between layers of one type and fill."""
-    return layer.dtype, repr(layer.fill)
+def _kind(array: Array) -> tuple[np.dtype, str, int]:
+    """Equal hashes mean equal cells only between arrays of one type, fill and block."""
+    return array.layer.dtype, repr(array.layer.fill), array.block_length

@@ -1,5 +1,8 @@
 """The box that a picture or a raster of a store should show."""
 
+from collections.abc import Sequence
+from itertools import product
+
 import numpy as np
 import shapely
 
@@ -8,6 +11,7 @@ from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.layers import is_fill
 from subzarr.layout.grid import regions
 from subzarr.layout.grid.types import Bounds, Floats, Integers
+from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.store import ColumnStore
 
 _FEW_COLUMNS = 40  # up to this many are read, to fit the box to their data
@@ -15,22 +19,24 @@ _PARTS_OF_A_COLUMN = 200_000  # at most, in which its data is looked for
 
 
 def extent(
-    store: ColumnStore, bbox: regions.Box | None, region: regions.Region | None = None
+    axes: Sequence[CellAxis], bbox: regions.Box | None, region: regions.Region | None = None
 ) -> Bounds:
-    """The box asked for, or else one around the data. East passes 180 if it crosses there."""
+    """The box asked for, or else one around their data. East passes 180 if it crosses there."""
     if bbox is not None:
         return regions.parse_box(bbox)
     if region is not None:
         return around_boxes(shapely.bounds(shapely.get_parts(regions.parse_region(region))))
-    layout, columns = store.layout, store.readable_columns()
-    if len(columns) <= _FEW_COLUMNS and len(columns):
+    layout = axes[0].store.layout
+    readable = [axis.store.readable_columns(axis.name) for axis in axes]
+    if 0 < len(columns := np.unique(np.concatenate(readable))) <= _FEW_COLUMNS:
         level = min(layout.level, layout.ancestor_level + layout.grid.depth_for(_PARTS_OF_A_COLUMN))
-        found = []
-        for column in columns.tolist():
-            for name, layer in store.layers.items():
-                rows = np.flatnonzero(~is_fill(store.read_column(column, name), layer.fill))
-                ranks = layout.grid.ancestor_rank(layout.start(column) + rows, layout.level, level)
-                found.append(ranks[np.diff(ranks, prepend=-1) > 0])
+        finest = (axis.at_level(None) for axis in axes)
+        found = [columns[:0]]
+        for axis, column in product((b for a in finest for b in a.in_blocks()), columns.tolist()):
+            absent = is_fill(axis.read(layout.ranges([column])), axis.layer.fill)
+            rows = np.flatnonzero(~absent.reshape(-1, absent.shape[-1]).all(axis=0))
+            ranks = layout.grid.ancestor_rank(layout.start(column) + rows, layout.level, level)
+            found.append(ranks[np.diff(ranks, prepend=-1) > 0])
         if len(ranks := np.concatenate(found)):
             return around_columns(Layout(layout.level, level, layout.grid), ranks)
     return around_columns(layout, columns)

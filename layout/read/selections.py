@@ -1,5 +1,6 @@
 """Choosing cells by id, ancestor, box or region, and reading them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from subzarr import memory
 from subzarr.errors import InputError
+from subzarr.layout.format.dates import When
 from subzarr.layout.grid import regions
 from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.regions import Box, Region
 from subzarr.layout.grid.types import Cells
-from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.read.axis import axes_of
 from subzarr.layout.store import ColumnStore
 
 _CELLS_AT_ONCE = 1 << 22
@@ -41,7 +43,7 @@ def select_ranges(
 
 
 def read_cells(
-    store: ColumnStore, cells: ArrayLike, level: int | None, names: list[str]
+    store: ColumnStore, cells: ArrayLike, level: int | None, names: list[str], time: When
 ) -> Selection:
     """Some layers at `cells`, or at their ancestors of a coarser `level`."""
     grid = store.layout.grid
@@ -50,7 +52,7 @@ def read_cells(
     level = own if level is None else level
     ids = grid.ancestors(grid.from_text(ids, own), level)
     ranks = grid.rank(ids, level)
-    return Selection(ids, {name: CellAxis(store, name, level)[ranks] for name in names})
+    return Selection(ids, {a.name: a[..., ranks] for a in axes_of(store, names, level, time)})
 
 
 def read_area(
@@ -60,9 +62,10 @@ def read_area(
     region: Region | None,
     level: int | None,
     names: list[str],
+    time: When,
 ) -> Selection:
     """Some layers under an `ancestor`, or else in the cells of `select_ranges`."""
-    grid, axes = store.layout.grid, {name: CellAxis(store, name, level) for name in names}
+    grid, axes = store.layout.grid, {a.name: a for a in axes_of(store, names, level, time)}
     level = axes[names[0]].level
     if ancestor is None:
         ranges = select_ranges(store, bbox, region, level)
@@ -70,7 +73,7 @@ def read_area(
         ranges = grid.descendants(grid.rank([ancestor], top), top, level)
     else:
         raise InputError(f"ancestor {ancestor} is finer than level {level}")
-    size = 8 + sum(axis.dtype.itemsize for axis in axes.values())
+    size = 8 + sum(axis.dtype.itemsize * math.prod(axis.shape[:-1]) for axis in axes.values())
     memory.check(len(ranges) * size, f"reading {len(ranges):,} cells")
     values = {name: axis.read(ranges) for name, axis in axes.items()}
     return Selection(cell_ids(grid, level, ranges), values)

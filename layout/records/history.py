@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from subzarr.layout.format.attributes import RECORDS
 from subzarr.layout.records import revisions
 from subzarr.layout.records.logs import Log
 from subzarr.layout.targets import Target
@@ -37,12 +38,12 @@ class PastRun(NamedTuple):
 
 def read_history(target: Target) -> list[PastRun]:
     """Every run, oldest first."""
-    table = _each_run_once(Log(target, revisions.HISTORY, _HISTORY_SCHEMA).read())
+    table = _each_run_once(Log(target.within(RECORDS), revisions.HISTORY, _HISTORY_SCHEMA).read())
     return [PastRun(**row) for row in table.to_pylist()]
 
 
 def add_history(target: Target, run: PastRun) -> None:
-    log = Log(target, revisions.HISTORY, _HISTORY_SCHEMA)
+    log = Log(target.within(RECORDS), revisions.HISTORY, _HISTORY_SCHEMA)
     log.append(pa.Table.from_pylist([run._asdict()], _HISTORY_SCHEMA))
     log.merge(_HISTORY_PARTS, _each_run_once)
 

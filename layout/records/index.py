@@ -1,7 +1,8 @@
-"""The column index: a row for each written object."""
+"""A dataset's index: a row for each written object, on a page for each block of steps."""
 
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from subzarr.errors import DamagedError
 from subzarr.layout.format import aggregates
+from subzarr.layout.format.layers import is_fill
 from subzarr.layout.format.manifest import NO_COLUMNS, Manifest
 from subzarr.layout.format.metadata import Array
 from subzarr.layout.grid.types import Integers
@@ -27,14 +29,15 @@ SCHEMA = pa.schema([
     ("classes", pa.list_(pa.float64())), ("counts", pa.list_(pa.int64())),
     ("sources", pa.uint64()), ("run", pa.string()), ("written", pa.timestamp("us", "UTC")),
     ("damage", pa.string()), ("rule", pa.int32()),
+    ("block", pa.int64()), ("steps", pa.list_(pa.uint64())),
 ])  # fmt: skip
 
 
 @dataclass(frozen=True)
 class IndexRow:
-    """What is known of one array's object for a column. `docs/format.md` describes each field."""
+    """What is known of one array's object. `docs/format.md` describes each field."""
 
-    column: int
+    segment: int  # stored as `column` and `block`
     layer: str
     hash: str | None = None
     bytes: int | None = None
@@ -49,23 +52,28 @@ class IndexRow:
     run: str | None = None
     damage: str | None = None
     rule: int | None = None
+    steps: list[int] | None = None
 
     @classmethod
-    def describing(cls, array: Array, column: int, values: NDArray, size: int) -> "IndexRow":
-        """The part of a row that follows from a column's values."""
-        digest = hash_tree(array).column(column, values).hex()
+    def describing(cls, array: Array, segment: int, values: NDArray, size: int) -> "IndexRow":
+        """The part of a row that follows from a segment's values."""
+        digest = hash_tree(array).column(array.layout.column_of(segment), values).hex()
+        if array.shape:  # no reader asks the index for such a layer's statistics
+            valid = values.size - int(np.count_nonzero(is_fill(values, array.layer.fill)))
+            return cls(segment, array.name, digest, size, valid)
         statistics = aggregates.statistics(array.layer, values)
-        return cls(column, array.name, digest, size, **statistics._asdict())
+        return cls(segment, array.name, digest, size, **statistics._asdict())
 
 
 def as_rows(table: pa.Table) -> list[IndexRow]:
-    return [IndexRow(**row) for row in table.drop_columns(["ancestor", "written"]).to_pylist()]
+    table = table.drop_columns(["column", "block", "ancestor", "written"])
+    return [IndexRow(**row) for row in table.to_pylist()]
 
 
 class Entries(NamedTuple):
     """An array's objects in ascending order, each with its row of the index, or nulls."""
 
-    columns: Integers
+    segments: Integers
     sizes: Integers
     doubtful: NDArray[np.bool_]  # whether each may have been rewritten since its row
     rows: pa.Table
@@ -83,84 +91,96 @@ class Entries(NamedTuple):
 class Index:
     def __init__(self, store: ColumnStore, table: pa.Table | None = None) -> None:
         """All the parts that the store has now, unless a `table` of rows is given."""
-        self._store, self._log = store, Log(store.target, INDEX, SCHEMA)
+        self._store, self._log = store, Log(store.records, INDEX, SCHEMA, store.blocks)
         self._manifest: Manifest | None = None
         with suppress(DamagedError):  # verify and build must get far enough to write it anew
             self._manifest = store.manifest
-        self.table = _latest(self._log.read() if table is None else table)
-        self.clock: int = pc.max(self.table["written"].cast(pa.int64())).as_py() or 0
+        table = _latest(self._log.read() if table is None else table)
+        segments = _blocks(table) * store.layout.column_count + table["column"].to_numpy()
+        self.table = table.append_column("segment", pa.array(segments, pa.int64()))
+        since = self._manifest.pending_since if self._manifest else 0
+        self.clock: int = max(int(_written(table).max(initial=0)), since)
 
     def entries(self, array: Array) -> Entries:
         """The objects that are there now."""
-        stored = sorted((column, *item) for column, item in self._store.objects(array).items())
-        columns, sizes, modified = np.array(stored, np.int64).reshape(-1, 3).T
-        rows = self.rows(array.name, columns)
-        doubtful = np.isin(columns, self.unsettled())
-        if not (
-            self._manifest and self._manifest.has_recipe
-        ):  # so `write_column` may have been used
+        stored = sorted((segment, *item) for segment, item in self._store.objects(array).items())
+        segments, sizes, modified = np.array(stored, np.int64).reshape(-1, 3).T
+        rows = self.rows(array.name, segments)
+        doubtful = np.isin(segments, self.unsettled())
+        if not (self._manifest and self._manifest.has_recipe):  # so anyone may write to it
             doubtful |= modified > _written(rows)
-        return Entries(columns, sizes, doubtful, rows)
+        return Entries(segments, sizes, doubtful, rows)
 
     def unsettled(self) -> Integers:
-        """The columns that a run set out to write, and has not yet recorded."""
+        """The segments that a run set out to write, and has not yet recorded."""
         if not self._manifest:
             return NO_COLUMNS
         pending, since = self._manifest.pending, self._manifest.pending_since
-        settled = [_written(self.rows(name, pending)) > since for name in self._store.arrays]
+        settled = [
+            (_written(self.rows(name, pending)) > since) | ~array.has(pending)
+            for name, array in self._store.arrays.items()
+        ]
         return pending[~np.all(settled, axis=0)]
 
     def rows_of(self, name: str) -> pa.Table:
-        """An array's rows, in column order."""
+        """An array's rows, in order of segment."""
         return self.table.filter(pc.equal(self.table["layer"], name))
 
-    def rows(self, name: str, columns: Integers) -> pa.Table:
-        """A row for each of `columns`: nulls where there is none."""
+    def rows(self, name: str, segments: Integers) -> pa.Table:
+        """A row for each of `segments`: nulls where there is none."""
         rows = self.rows_of(name)
         return rows.take(
-            pc.index_in(pa.array(columns, pa.int64()), rows["column"].combine_chunks())
+            pc.index_in(pa.array(segments, pa.int64()), rows["segment"].combine_chunks())
         )
 
     def append(self, rows: Sequence[IndexRow]) -> None:
         """Record rows, after their objects are written. `table` does not change."""
-        if rows:
-            # Later than any row seen, even if another machine's clock ran ahead.
-            self.clock = max(time.time_ns() // 1000, self.clock + 1)
-            names = self._store.layout.ancestors([row.column for row in rows])
-            stamped = [
-                vars(row) | {"ancestor": name, "written": self.clock}
-                for row, name in zip(rows, names, strict=True)
-            ]
-            self._log.append(pa.Table.from_pylist(stamped, SCHEMA))
+        if not rows:
+            return
+        # Later than any row seen, even if another machine's clock ran ahead.
+        self.clock = max(time.time_ns() // 1000, self.clock + 1)
+        layout, pages = self._store.layout, defaultdict(list)
+        columns = [layout.column_of(row.segment) for row in rows]
+        for row, column, name in zip(rows, columns, layout.ancestors(columns), strict=True):
+            place = {"column": column, "ancestor": name, "block": layout.block_of(row.segment)}
+            pages[place["block"]].append(vars(row) | place | {"written": self.clock})
+        for block, page in pages.items():
+            self._log.append(pa.Table.from_pylist(page, SCHEMA), block)
 
 
-def expected_entries(store: ColumnStore, array: Array) -> Entries:
-    """The objects that a reader should find. With a recipe's manifest, this lists nothing."""
+def expected_entries(store: ColumnStore) -> Callable[[Array], Entries]:
+    """For each array, the objects that a reader should find. A recipe's manifest spares listing."""
     manifest = store.reload_manifest() if store.manifest else None
     if not (manifest and manifest.has_recipe):
-        return Index(store).entries(array)
+        return Index(store).entries
     # If a run has just merged the parts, the columns are read instead.
-    table = Log(store.target, INDEX, SCHEMA).read_parts(manifest.records.get(INDEX, ()))
-    index, columns = (
-        Index(store, SCHEMA.empty_table() if table is None else table),
-        manifest.columns,
-    )
-    rows = index.rows(array.name, columns)
-    sizes = rows["bytes"].fill_null(0).to_numpy()
-    return Entries(columns, sizes, np.isin(columns, index.unsettled()), rows)
+    table = Log(store.records, INDEX, SCHEMA).read_parts(manifest.records.get(INDEX, ()))
+    index = Index(store, SCHEMA.empty_table() if table is None else table)
+
+    def entries(array: Array) -> Entries:
+        rows = index.rows(array.name, segments := store.segments(array, manifest.columns))
+        sizes = rows["bytes"].fill_null(0).to_numpy()
+        return Entries(segments, sizes, np.isin(segments, index.unsettled()), rows)
+
+    return entries
 
 
 def _written(rows: pa.Table) -> Integers:
     return rows["written"].cast(pa.int64()).fill_null(0).to_numpy()
 
 
+def _blocks(rows: pa.Table) -> Integers:
+    return rows["block"].fill_null(0).to_numpy()
+
+
 def compact(store: ColumnStore, without: Sequence[int] = ()) -> None:
-    """Leave one part, with one row for each object, dropping the columns named."""
-    gone = pa.array(without, pa.int64())
-    Log(store.target, INDEX, SCHEMA).merge(
-        0 if without else 1,
-        lambda table: _bounded(_latest(table.filter(pc.invert(pc.is_in(table["column"], gone))))),
-    )
+    """Leave one part on each page, with one row for each object, dropping the segments named."""
+
+    def tidy(table: pa.Table) -> pa.Table:
+        segments = _blocks(table) * store.layout.column_count + table["column"].to_numpy()
+        return _bounded(_latest(table.filter(~np.isin(segments, without))))
+
+    Log(store.records, INDEX, SCHEMA, store.blocks).merge(0 if without else 1, tidy)
 
 
 def _bounded(table: pa.Table) -> pa.Table:
@@ -173,10 +193,8 @@ def _bounded(table: pa.Table) -> pa.Table:
 
 
 def _latest(table: pa.Table) -> pa.Table:
-    table = table.sort_by([(key, "ascending") for key in ("layer", "column", "written")])
-    columns, layers = (
-        table["column"].to_numpy(),
-        table["layer"].combine_chunks().dictionary_encode(),
-    )
-    changes = np.diff(columns, append=-1) | np.diff(layers.indices.to_numpy(), append=-1)
-    return table.filter(changes != 0)
+    table = table.set_column(SCHEMA.get_field_index("block"), "block", table["block"].fill_null(0))
+    table = table.sort_by([(key, "ascending") for key in ("layer", "block", "column", "written")])
+    layers = table["layer"].combine_chunks().dictionary_encode().indices.to_numpy()
+    changes = np.diff([table["column"].to_numpy(), _blocks(table), layers], append=-1).any(axis=0)
+    return table.filter(changes)

@@ -3,7 +3,8 @@
 import io
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,14 +13,24 @@ from subzarr.errors import DamagedError, TransientError
 from subzarr.layout.records import revisions
 from subzarr.layout.targets import Target, concurrently
 
-_OPTIONAL_FIELDS = {"rule"}  # which the parts of the first release lack
+_OPTIONAL_FIELDS = {"rule", "block", "steps"}  # which the parts of the first release lack
+_PAGES_AT_ONCE = 4
 
 
 class Log:
-    """A table kept as Parquet parts in one folder."""
+    """A table kept as Parquet parts in one folder.
 
-    def __init__(self, target: Target, folder: str, schema: pa.Schema) -> None:
-        self._target, self._folder, self._schema = target, folder, schema
+    A part may be of a numbered page, and the log may keep to some `pages`.
+    """
+
+    def __init__(
+        self, target: Target, folder: str, schema: pa.Schema, pages: Collection[int] | None = None
+    ) -> None:
+        self._target, self._folder, self._schema, self._pages = target, folder, schema, pages
+
+    def _names(self) -> list[str]:
+        names = revisions.names_in(self._target, self._folder)
+        return names if self._pages is None else [n for n in names if _page(n) in self._pages]
 
     def _load(self, name: str) -> pa.Table | None:
         key = f"{self._folder}/{name}"
@@ -45,33 +56,42 @@ class Log:
             return None
         return pa.concat_tables([self._schema.empty_table(), *parts]).combine_chunks()
 
-    def _read(self) -> tuple[list[str], pa.Table]:
+    def read(self) -> pa.Table:
         for _ in range(5):
-            names = revisions.names_in(self._target, self._folder)
-            if (table := self.read_parts(names)) is not None:
-                return names, table
+            if (table := self.read_parts(self._names())) is not None:
+                return table
         raise TransientError(
             f"{self._target.url}/{self._folder} lacks a part, or keeps changing; try again"
         )
 
-    def read(self) -> pa.Table:
-        return self._read()[1]
-
-    def append(self, table: pa.Table) -> None:
+    def append(self, table: pa.Table, page: int = 0) -> None:
         sink = io.BytesIO()
         pq.write_table(
             table, sink, compression="zstd", write_page_checksum=True, store_schema=False
         )
-        key = f"{self._folder}/{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
-        self._target.put(key, sink.getvalue())
+        name = f"{page}_" * bool(page) + f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+        self._target.put(f"{self._folder}/{name}.parquet", sink.getvalue())
 
     def merge(self, most: int, tidy: Callable[[pa.Table], pa.Table]) -> None:
-        """Replace the parts by one, if there are more than `most`."""
-        if len(revisions.names_in(self._target, self._folder)) > most:
-            names, table = self._read()
-            self.append(tidy(table))
-            keys = [f"{self._folder}/{name}" for name in names]
+        """Replace each page's parts by one, if it has more than `most`."""
+        pages = defaultdict(list)
+        for name in self._names():
+            pages[_page(name)].append(name)
+
+        def merge_page(page: int) -> None:
+            if (table := self.read_parts(pages[page])) is None:  # another run was quicker
+                table = Log(self._target, self._folder, self._schema, [page]).read()
+            self.append(tidy(table), page)
+            keys = [f"{self._folder}/{name}" for name in pages[page]]
             concurrently(self._target.delete, keys, self._target.threads)
+
+        crowded = [page for page, names in pages.items() if len(names) > most]
+        concurrently(merge_page, crowded, min(self._target.threads, _PAGES_AT_ONCE))
+
+
+def _page(name: str) -> int:
+    page, underscore, _ = name.partition("_")
+    return int(page) if underscore and page.isdecimal() else 0
 
 
 def _inflated_size(metadata: pq.FileMetaData) -> int:

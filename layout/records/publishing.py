@@ -1,5 +1,6 @@
 """Writing the manifest. Only flows do, before they write columns and again when they end."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,13 +15,19 @@ from subzarr.layout.records.index import Index
 from subzarr.layout.store import ColumnStore
 
 
-def publish(store: ColumnStore, columns: Manifest | None, changing: Integers = NO_COLUMNS) -> None:
+def publish(
+    store: ColumnStore,
+    columns: Manifest | None,
+    changing: Integers = NO_COLUMNS,
+    finished: Mapping[int, str | None] | None = None,
+) -> None:
     """Tell readers of `columns` (by default, those they know of), and of the records' parts.
 
-    Until a later call finds new rows for the `changing` columns, readers will not trust the index
-    for them. So a run that dies between an object and its row misleads no one.
+    Until a later call finds new rows for the `changing` segments, readers will not trust the index
+    for them. So a run that dies between an object and its row misleads no one. `finished` gives
+    some blocks of a series a digest, or takes theirs away.
     """
-    target, previous = store.target, None
+    records, layout, previous = store.records, store.layout, None
     with suppress(DamagedError):
         previous = store.reload_manifest()
     if not (published := columns or previous):
@@ -30,12 +37,20 @@ def publish(store: ColumnStore, columns: Manifest | None, changing: Integers = N
         index = Index(store)
         pending = np.union1d(changing, index.unsettled())
         since = index.clock if len(changing) else since
-    pending = np.intersect1d(pending, published.columns)
-    published = replace(published, pending=pending, pending_since=since if len(pending) else 0)
+    pending = pending[np.isin(layout.column_of(pending), published.columns)]
+    digests = {**(previous.finished if previous else {}), **(finished or {})}
+    digests |= dict.fromkeys(np.unique(layout.block_of(pending)).tolist())
+    published = replace(
+        published,
+        pending=pending,
+        pending_since=since if len(pending) else 0,
+        records={},
+        finished={block: digest for block, digest in sorted(digests.items()) if digest},
+    )
     # A racing run may merge parts meanwhile, and must not be left with our older list of them.
-    while (names := revisions.names_by_folder(target)) != published.records:
+    while (names := revisions.names_by_folder(records)) != published.records:
         published = replace(published, records=names)
         if not previous or previous.encode() != published.encode():
-            target.put(manifest.KEY, published.encode())
+            records.put(manifest.KEY, published.encode())
             previous = None
     store.reload_manifest()

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from subzarr.api.hashing import layer_hash
     from subzarr.api.inspecting import info, plan, status
     from subzarr.api.regridding import regrid
-    from subzarr.api.running import backfill, build, relayout, verify
+    from subzarr.api.removing import remove
+    from subzarr.api.running import add, backfill, build, relayout, verify
     from subzarr.layout.format.addresses import Layout
     from subzarr.layout.format.hashes import content_hash
     from subzarr.layout.format.layers import Layer
@@ -32,8 +33,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessError", "DamagedError", "FormatError", "IGeo7", "InputError", "Layer", "Layout",
     "MissingError", "RunError", "SourceError", "StorageError", "Store", "SubzarrError",
-    "TransientError", "backfill", "build", "content_hash", "create", "export", "info", "layer_hash",
-    "open", "plan", "plot", "regrid", "relayout", "status", "verify", "write",
+    "TransientError", "add", "backfill", "build", "content_hash", "create", "export", "info",
+    "layer_hash", "open", "plan", "plot", "regrid", "relayout", "remove", "status", "verify",
+    "write",
 ]  # fmt: skip
 
 # Loaded on first use, so that `subzarr --help` does not wait for numba.
@@ -43,7 +45,8 @@ _MODULES = {
     "api.hashing": ["layer_hash"],
     "api.inspecting": ["info", "plan", "status"],
     "api.regridding": ["regrid"],
-    "api.running": ["backfill", "build", "relayout", "verify"],
+    "api.removing": ["remove"],
+    "api.running": ["add", "backfill", "build", "relayout", "verify"],
     "layout.format.addresses": ["Layout"],
     "layout.format.hashes": ["content_hash"],
     "layout.format.layers": ["Layer"],

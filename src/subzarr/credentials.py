@@ -32,3 +32,7 @@ def redact(text: str) -> str:
     """`text` without the user names, passwords and parameters of any URL in it."""
     text = _QUERY.sub("?***", _USER_INFO.sub(r"\1://***@", text))
     return _PARAMETER.sub(lambda m: m[0].removesuffix(m[2]) + "***", text)
+
+
+def without_secret(text: str) -> str:
+    return redact(text) if holds_secret(text) else text

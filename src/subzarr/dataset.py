@@ -1,5 +1,6 @@
 """A store's cells as a lazy xarray Dataset."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,12 +10,13 @@ import xarray
 from numpy.typing import NDArray
 
 from subzarr import memory
+from subzarr.layout.format.dimensions import Dimension
 from subzarr.layout.format.layers import Layer
 from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.regions import Box, Region
 from subzarr.layout.read.axis import CellAxis
-from subzarr.layout.read.lazy import lazy_array
+from subzarr.layout.read.lazy import Read, lazy_array
 from subzarr.layout.read.selections import cell_ids, select_ranges
 from subzarr.layout.store import ColumnStore
 from subzarr.xdggs import GridIndex, GridInfo
@@ -23,33 +25,46 @@ _CHUNK = 1 << 23
 _BYTES_PER_INDEXED_CELL = 48  # its id, and pandas' table of them
 
 
+def _lazy(axis: CellAxis, read: Read, ranges: Ranges, dtype: np.dtype) -> Any:
+    leading = axis.leading_chunks
+    cells = max(_CHUNK // max(math.prod(map(max, leading)), 1), 1)
+    return lazy_array(read, ranges, dtype, (*leading, cells), axis.shape[:-1])
+
+
 def _as_stored(axis: CellAxis, ranges: Ranges) -> xarray.Variable:
-    return xarray.Variable(
-        "cells", lazy_array(axis.read, ranges, axis.dtype, _CHUNK), axis.attributes
-    )
+    return xarray.Variable(axis.dims, _lazy(axis, axis.read, ranges, axis.dtype), axis.attributes)
 
 
 def _decoded(axis: CellAxis, ranges: Ranges) -> xarray.Variable:
     """With NaN for fill. xarray's own decoding would round large integers without a word."""
-    dtype = _float_type(axis.layer)
+    dtype, way_out = axis.layer.float_dtype, "use to_xarray(mask_and_scale=False)"
 
-    def read(part: Ranges) -> NDArray:
-        way_out = "use to_xarray(mask_and_scale=False)"
-        return axis.layer.as_exact_floats(axis.read(part), axis.name, way_out).astype(
-            dtype, copy=False
-        )
+    def read(part: Ranges, *leading: slice) -> NDArray:
+        floats = axis.layer.as_exact_floats(axis.read(part, *leading), axis.name, way_out)
+        return floats.astype(dtype, copy=False)
 
-    return as_decoded(axis.layer, "cells", lazy_array(read, ranges, dtype, _CHUNK))
+    return as_decoded(axis.layer, axis.dims, _lazy(axis, read, ranges, dtype))
 
 
-def _float_type(layer: Layer) -> np.dtype:
-    return np.result_type(layer.dtype, np.float32)
+def as_coordinates(dimensions: Mapping[str, Dimension]) -> dict[str, xarray.Variable]:
+    coordinates = {}
+    for name, dimension in dimensions.items():
+        values, about = dimension.coordinate(), dimension.attributes
+        if dimension.calendar:
+            about = {key: value for key, value in about.items() if key not in ("units", "calendar")}
+            if (
+                values.dtype.kind == "M"
+                and ((narrow := values.astype("M8[ns]")).astype(values.dtype) == values).all()
+            ):
+                values = narrow  # as xarray gives dates, where they fit
+        coordinates[name] = xarray.Variable(name, values, about)
+    return coordinates
 
 
 def as_decoded(layer: Layer, dimensions: Any, floats: Any) -> xarray.Variable:
     """A layer's values, with NaN for fill, as xarray would have decoded them."""
     attributes = {**layer.attributes, "regridding_method": layer.method}
-    masked = xarray.Variable(dimensions, floats.astype(_float_type(layer), copy=False), attributes)
+    masked = xarray.Variable(dimensions, floats.astype(layer.float_dtype, copy=False), attributes)
     scaled = masked
     if {"scale_factor", "add_offset"} & attributes.keys():
         decoded = xarray.decode_cf(
@@ -76,7 +91,8 @@ def to_xarray(
     # xdggs needs the ids in memory, so too many of them go without its index.
     fits = len(ranges) * _BYTES_PER_INDEXED_CELL <= memory.budget()
     cells = ids(ranges) if fits else lazy_array(ids, ranges, np.uint64, _CHUNK)
-    return on_cells(grid, level, cells, {n: variable(axis, ranges) for n, axis in axes.items()})
+    dataset = on_cells(grid, level, cells, {n: variable(axis, ranges) for n, axis in axes.items()})
+    return dataset.assign_coords(as_coordinates(store.dimensions))
 
 
 def on_cells(grid: Grid, level: int, cells: Any, variables: Mapping[str, Any]) -> xarray.Dataset:

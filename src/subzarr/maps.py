@@ -14,11 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from subzarr.errors import InputError
+from subzarr.errors import InputError, some
+from subzarr.layout.format.dates import When
 from subzarr.layout.grid import polygons, regions
 from subzarr.layout.grid.types import Bounds, Integers
-from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.read.axis import CellAxis, axes_of
 from subzarr.layout.read.extents import around_columns, extent, level_for_spacing
+from subzarr.layout.read.planes import plane_names
 from subzarr.layout.store import ColumnStore
 from subzarr.outputs import check_output
 
@@ -90,14 +92,17 @@ def plot_layer(
     level: int | None = None,
     size: int = 1200,
     title: str | None = None,
+    time: When = None,
 ) -> int:
     """Draw a layer, by default the first, and give the level that was drawn."""
     check_output(store, out)
-    view, grid = _Map(extent(store, bbox), size), store.layout.grid
+    axis, plane, label = _one_plane(store, layer, time)
+    view, grid = _Map(extent([axis], bbox), size), store.layout.grid
     level = level_for_spacing(store, 3 * view.pixel_metres) if level is None else level
-    axis = CellAxis(store, layer or next(iter(store.layers)), level)
+    axis = axis.at_level(level)
     ranks = grid.rank_at(view.lon, view.lat, level)
-    image = axis.layer.as_floats(axis[ranks])
+    cells, back = np.unique(ranks, return_inverse=True)
+    image = axis.layer.as_floats(axis[..., cells].reshape(-1, len(cells))[plane])[back]
     units = axis.attributes.get("units")
     classes = np.unique(image[~np.isnan(image) & axis.layer.regridding.is_for_classes])
     if 0 < len(classes) <= _MOST_CLASSES:
@@ -119,13 +124,31 @@ def plot_layer(
         view.axes.add_collection(outlines, autolim=False)
     if (credit := axis.attributes.get("attribution")) and not title:
         view.figure.supxlabel(textwrap.fill(credit, 130), fontsize=6, parse_math=False)
-    view.save(out, f"{title or axis.name}, {grid.title} level {level}")
+    view.save(out, f"{title or label}, {grid.title} level {level}")
     return level
+
+
+def _one_plane(store: ColumnStore, name: str | None, time: When) -> tuple[CellAxis, int, str]:
+    """A layer at one step, by default its last; the place of one of its planes; and a title."""
+    name = name or next(iter(store.layers))
+    owners = (own for own in store.layers if name in plane_names(CellAxis(store, own)))
+    (axis,) = axes_of(store, [name if name in store.arrays else next(owners, name)], None, time)
+    if not all(axis.shape):
+        raise InputError(f"{axis.name} has no step yet; run `subzarr build` to its end")
+    if time is not None and len(axis.steps) > 1:
+        raise InputError(
+            f"a map shows one step, and {time} has {some(axis.dimensions[0].labels())}"
+        )
+    axis = axis.during(axis.steps[-1:]) if axis.steps else axis
+    if len(planes := plane_names(axis)) > 1 and name not in planes:
+        raise InputError(f"a map shows one plane of {name}; give --layer one of {some(planes, 50)}")
+    plane = planes.index(name) if name in planes else 0
+    return axis, plane, ", ".join([name, *(axis.dimensions[0].labels() if axis.steps else ())])
 
 
 def plot_states(
     store: ColumnStore,
-    states: Mapping[str, Integers],
+    states: Mapping[Any, Integers],
     out: Path,
     *,
     bbox: regions.Box | None = None,

@@ -7,7 +7,7 @@ from functools import cache
 from subzarr import limits
 from subzarr.errors import InputError
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 @cache
@@ -25,6 +25,11 @@ def check(size: int, what: str, way_out: str = "select less, or a coarser level"
 
 
 def share_one_heap() -> None:
-    """glibc gives each new thread a heap that keeps what it frees: a third more memory in all."""
+    """glibc gives each new thread a heap that keeps what it frees: a third more memory in all.
+
+    The one heap keeps some, or the system would clear fresh pages for every column's arrays.
+    """
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        settings = {_M_ARENA_MAX: 1, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 256 << 20}
+        for setting, value in settings.items():
+            ctypes.CDLL(None).mallopt(setting, value)

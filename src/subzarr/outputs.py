@@ -1,7 +1,7 @@
 """Keeping an export or a picture from overwriting a source, joining the sources, or a store."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fsspec.utils import glob_translate
@@ -9,7 +9,7 @@ from fsspec.utils import glob_translate
 from subzarr.errors import InputError
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import is_local
-from subzarr.tasks.planning.recorded import RecordedBuild, read_recorded
+from subzarr.tasks.planning.recorded import RecordedBuild, recorded_in
 from subzarr.tasks.sources import names
 from subzarr.tasks.sources.listing import is_pattern
 
@@ -20,7 +20,7 @@ def check_output(store: ColumnStore, out: Path, *inputs: object) -> None:
     for folder in (folder for path in paths for folder in path.parents):
         if (folder / "zarr.json").exists() or (folder / ".zgroup").exists():
             raise InputError(f"{out} is inside the store {folder}; write it somewhere else")
-    previous = read_recorded(store.target)
+    previous = recorded_in(store)
     files = [*(path for path in inputs if isinstance(path, str | Path)), *_source_files(previous)]
     if out.exists() and any(Path(file).exists() and out.samefile(file) for file in files):
         raise InputError(f"{out} is a source, which this would destroy; write it somewhere else")
@@ -32,13 +32,13 @@ def check_output(store: ColumnStore, out: Path, *inputs: object) -> None:
             )
 
 
-def _source_files(previous: RecordedBuild | None) -> Iterator[str]:
-    for file in previous.files if previous else ():
+def _source_files(builds: Sequence[RecordedBuild]) -> Iterator[str]:
+    for file in (file for build in builds for file in build.files):
         yield from (url for url, _, _ in (*file.parts, *file.location.sidecars) if is_local(url))
 
 
-def _local_sources(previous: RecordedBuild | None) -> list[str]:
-    sources = [*previous.recipe.sources, previous.recipe.mirror or ""] if previous else []
+def _local_sources(builds: Sequence[RecordedBuild]) -> list[str]:
+    sources = [name for b in builds for name in (*b.recipe.sources, b.recipe.mirror or "")]
     return [url for url, _ in map(names.split, sources) if url.startswith("/")]
 
 

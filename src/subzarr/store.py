@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import subzarr
 from subzarr.errors import InputError, SubzarrError
 from subzarr.extras import needs_extra
+from subzarr.layout.amending import add_own_dataset
 from subzarr.layout.format.addresses import Column, Layout
+from subzarr.layout.format.dates import When
+from subzarr.layout.format.documents import Schema
 from subzarr.layout.format.layers import Layer
 from subzarr.layout.grid.regions import Box, Region
 from subzarr.layout.grid.types import Integers
-from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.read.axis import CellAxis, axes_of
 from subzarr.layout.read.selections import Selection, read_area, read_cells
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import StorageOptions, Target, Url
@@ -50,6 +53,16 @@ class Store:
         return self._columns.layers
 
     @property
+    def datasets(self) -> dict[str, tuple[str, ...]]:
+        """The names of each dataset's layers."""
+        return {name: dataset.layers for name, dataset in self._columns.datasets.items()}
+
+    @property
+    def coordinates(self) -> dict[str, NDArray]:
+        """The values along each dimension that leads a layer's cells, such as "time"."""
+        return {name: own.coordinate() for name, own in self._columns.dimensions.items()}
+
+    @property
     def overviews(self) -> tuple[int, ...]:
         """The coarser levels that are stored as well."""
         return self._columns.overviews
@@ -70,6 +83,7 @@ class Store:
         *,
         level: int | None = None,
         layers: Iterable[str] | None = None,
+        time: When = None,
     ) -> dict[str, NDArray]:
         """The values at points.
 
@@ -81,14 +95,17 @@ class Store:
             A coarser level than the store's.
         layers
             The names of those to read. By default, all.
+        time
+            A date such as "2024-03" or "2024-03-05", or a slice of dates with both its ends. A
+            date that names one step drops that dimension. By default, all steps.
 
         Returns
         -------
-        Each layer's values by name, in the points' shape.
+        Each layer's values by name, in the points' shape, after any leading dimensions.
         """
-        axes = {name: CellAxis(self._columns, name, level) for name in self._names(layers)}
-        ranks = self.layout.grid.rank_at(lon, lat, next(iter(axes.values())).level)
-        return {name: axis[ranks] for name, axis in axes.items()}
+        axes = axes_of(self._columns, self._names(layers), level, time)
+        ranks = self.layout.grid.rank_at(lon, lat, axes[0].level)
+        return {axis.name: axis[..., ranks] for axis in axes}
 
     def read(
         self,
@@ -99,6 +116,7 @@ class Store:
         region: Region | None = None,
         level: int | None = None,
         layers: Iterable[str] | None = None,
+        time: When = None,
     ) -> Selection:
         """The values of some cells; by default, of those in every column.
 
@@ -115,17 +133,20 @@ class Store:
             A coarser level than the store's.
         layers
             The names of those to read. By default, all.
+        time
+            A date such as "2024-03" or "2024-03-05", or a slice of dates with both its ends. A
+            date that names one step drops that dimension. By default, all steps.
 
         Returns
         -------
-        `(cells, values)`: the ids, and each layer's values by name.
+        `(cells, values)`: the ids, and each layer's values by name, with cells last.
         """
         in_area = bbox is not None or region is not None
         if (cells is not None) + (ancestor is not None) + in_area > 1:
             raise InputError("choose cells in one way: by id, by ancestor, or by bbox and region")
         if cells is not None:
-            return read_cells(self._columns, cells, level, self._names(layers))
-        return read_area(self._columns, ancestor, bbox, region, level, self._names(layers))
+            return read_cells(self._columns, cells, level, self._names(layers), time)
+        return read_area(self._columns, ancestor, bbox, region, level, self._names(layers), time)
 
     def to_xarray(
         self,
@@ -135,7 +156,7 @@ class Store:
         level: int | None = None,
         mask_and_scale: bool = True,
     ) -> "xarray.Dataset":
-        """A lazy Dataset on a `cells` dimension.
+        """A lazy Dataset on a `cells` dimension, with the dates and other coordinates.
 
         Parameters
         ----------
@@ -180,6 +201,21 @@ class Store:
         """
         self._writer.write(column, values)
 
+    def add_layer(self, name: str, layer: DTypeLike | Layer = "float32") -> None:
+        """Add a layer of your own, for `write_column` to fill. No build ever touches it.
+
+        Parameters
+        ----------
+        name
+            One that the store does not have, unless for the very same layer.
+        layer
+            Its dtype, or a `Layer`.
+        """
+        self._columns.check_writable()
+        own = {name: layer if isinstance(layer, Layer) else Layer(layer)}
+        self._columns = add_own_dataset(self._columns, Schema.plain(own))
+        self._writer = ColumnWriter(self._columns)
+
     def _names(self, layers: Iterable[str] | None) -> list[str]:
         return [layers] if isinstance(layers, str) else list(layers or self.layers)
 
@@ -198,7 +234,7 @@ def open(
     url
         A path or an fsspec URL.
     mode
-        "r+" allows `write_column`.
+        "r+" allows `write_column` and `add_layer`.
     allow_missing
         Read a planned column that is unwritten or lost as fill, rather than raise `MissingError`.
     storage_options

@@ -3,59 +3,68 @@
 from collections.abc import Sequence
 
 from subzarr.errors import InputError
+from subzarr.layout.amending import add_layers
 from subzarr.layout.creation import documents_for, put_documents
+from subzarr.layout.format import manifest
+from subzarr.layout.format.attributes import RECORDS
 from subzarr.layout.format.manifest import Manifest
 from subzarr.layout.format.repairs import restore_metadata
 from subzarr.layout.records import revisions
+from subzarr.layout.records.revisions import Revision
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import Target
-from subzarr.tasks.planning.plan import Plan
-from subzarr.tasks.planning.recipe import Recipe
-from subzarr.tasks.planning.recorded import RecordedBuild, check_matches
+from subzarr.tasks.planning.datasets import Job
+from subzarr.tasks.planning.recorded import RecordedBuild, put_payloads, shown_steps
 from subzarr.tasks.planning.reference import PlanRef
-from subzarr.tasks.sources.files import SourceFile
 
 
 def commit_recipe(
-    target: Target, previous: RecordedBuild | None, plan: Plan, prune: bool = False
+    target: Target, store: ColumnStore | None, job: Job, prune: bool = False
 ) -> PlanRef:
-    """Create the store if need be, and put the plan's recipe and sources in force."""
-    recipe, revision = plan.recipe, previous.revision if previous else None
-    if previous:
-        store = ColumnStore(target, "r+")
-        check_matches(store, previous.recipe)
-    else:
-        store = put_documents(
-            target, _documents(recipe), recipe.profile.zarr_format, Manifest(True, plan.columns)
+    """Put a plan's recipe and sources in force, and give the store what arrays it lacks."""
+    (previous, plan, records), recipe = job, job.plan.recipe
+    revision, folder = previous.revision if previous else None, target.within(records)
+    if not previous and records == RECORDS:
+        documents = documents_for(
+            recipe.layout, [recipe.as_schema()], [recipe.profile], recipe.overviews
         )
-        # In this order, since a racing build records its recipe before it writes a column.
-        in_use, latest = len(store.stored_columns()), revisions.latest_revision(target)
-        if in_use and not (latest and latest.recipe):
-            if not prune:
-                raise InputError(
-                    f"{target.url} holds columns that no build made; "
-                    "use a new store, or --prune to replace them"
-                )
-            revision = latest
-    plan_ref = PlanRef(
-        target.url, revisions.revise(target, revision, *put_payloads(target, recipe, plan.files))
-    )
-    plan_ref.keep(store, plan)
+        planned = Manifest(True, plan.columns)
+        store = put_documents(target, documents, recipe.profile.zarr_format, planned)
+        revision = _revision_to_follow(store, prune)
+    assert store
+    revision = revisions.revise(folder, revision, *put_payloads(target, records, plan))
+    view = next((v for v in store.by_dataset() if v.dataset.records == records), None)
+    if not view or list(view.layers) != list(recipe.layers()):
+        if not view:  # so that readers never take its missing columns for fill
+            folder.put(manifest.KEY, Manifest(True, plan.columns).encode())
+        schema = recipe.as_schema(records, shown_steps(view) if view else ())
+        view = add_layers(store, schema, recipe.profile).only(recipe.dataset)
+    plan_ref = PlanRef(target.url, view.dataset.name, revision)
+    plan_ref.keep(view, plan)
     return plan_ref
 
 
-def _documents(recipe: Recipe) -> dict[str, bytes]:
-    return documents_for(recipe.layout, recipe.layers(), recipe.profile, recipe.overviews)
+def _revision_to_follow(store: ColumnStore, prune: bool) -> Revision | None:
+    # In this order, since a racing build records its recipe before it writes a column.
+    in_use, latest = len(store.stored_columns()), revisions.latest_revision(store.records)
+    if not in_use or (latest and latest.recipe):
+        return None
+    if not prune:
+        raise InputError(
+            f"{store.url} holds columns that no build made; use `subzarr add` to put a dataset "
+            "beside them, a new store, or --prune to replace them"
+        )
+    return latest
 
 
-def restore(target: Target, previous: RecordedBuild) -> list[str]:
+def restore(target: Target, recorded: Sequence[RecordedBuild]) -> list[str]:
     """Put back the metadata that is lost or unreadable; gives its keys."""
-    recipe = previous.recipe
-    # A relayout may have narrowed the layers, which the recipe does not say.
-    doubtful = list(recipe.layers()) if revisions.first_revision(target).origin else []
-    return restore_metadata(target, _documents(recipe), recipe.profile.zarr_format, doubtful)
-
-
-def put_payloads(target: Target, recipe: Recipe, files: Sequence[SourceFile]) -> tuple[str, str]:
-    recipe_key = revisions.put_payload(target, recipe.model_dump(mode="json"))
-    return recipe_key, revisions.put_payload(target, files)
+    first, doubtful = recorded[0].recipe, list[str]()
+    schemas = [build.recipe.as_schema(build.records, build.steps) for build in recorded]
+    profiles = [build.recipe.profile for build in recorded]
+    documents = documents_for(first.layout, schemas, profiles, first.overviews)
+    for build, schema in zip(recorded, schemas, strict=True):
+        # A relayout may have narrowed the layers, which the recipe does not say.
+        if revisions.first_revision(target.within(build.records)).origin:
+            doubtful += schema.layers
+    return restore_metadata(target, documents, first.profile.zarr_format, doubtful)

@@ -1,12 +1,16 @@
 """Noticing a source that later ones hide, as with daily files, or land cover over a DEM."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from subzarr.errors import InputError, some
+from subzarr.layout.format import dates
 from subzarr.layout.targets import is_local
+from subzarr.tasks.planning.plan import Plan
+from subzarr.tasks.planning.stacks import Claim
 from subzarr.tasks.sources import footprints
 from subzarr.tasks.sources.files import SourceFile
 
@@ -14,14 +18,35 @@ _HIDDEN = 0.9  # of a raster's extent
 _SAMPLES = (np.arange(20) + 0.5) / 20  # along each of its sides
 
 
-def check_none_hidden(files: Sequence[SourceFile]) -> None:
-    if found := first_hidden(files):
-        hidden, *later = (file.location.name for file in found)
-        raise InputError(
-            f"{hidden} would be hidden by {some(later, 3)}, since later sources win. If they are "
-            "pieces or versions of one field, add --mosaic. If they are different dates or "
-            "quantities, build a store for each."
-        )
+def check_none_hidden(plan: Plan) -> None:
+    """Among the files that give one field in one step."""
+    together = defaultdict[Hashable, list[tuple[int, Claim]]](list)
+    for number, stack in enumerate(plan.used_stacks()):
+        for slot, claims in stack.claims(plan.slot_of).items():
+            if len(claims) > 1:
+                _refuse_both(claims, dates.as_text([plan.steps[slot]], plan.recipe.calendar)[0])
+            together[stack.field, slot].append((number, claims[0]))
+    different = {tuple(number for number, _ in own): own for own in together.values()}
+    for own in different.values():
+        if found := first_hidden([claim.file for _, claim in sorted(own, key=lambda c: c[1].rank)]):
+            hidden, *later = (file.name for file in found)
+            raise InputError(
+                f"{hidden} would be hidden by {some(later, 3)}, since later sources win. If they "
+                "are pieces or versions of one field, add --mosaic. If they are different dates, "
+                "add --time-from-name; if different quantities, use `subzarr add` for each."
+            )
+
+
+def _refuse_both(claims: Sequence[Claim], date: str) -> None:
+    first, second = (claim.file.name for claim in claims[:2])
+    both = (
+        f"{first} gives {date} twice"
+        if first == second
+        else f"{first} and {second} both give {date}"
+    )
+    raise InputError(
+        f"{both} for the same place; leave one out, or add --mosaic to let the later win"
+    )
 
 
 def first_hidden(files: Sequence[SourceFile]) -> list[SourceFile]:

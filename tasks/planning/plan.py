@@ -1,48 +1,64 @@
-"""Which columns to write, from which pieces of which files, and in what order."""
+"""Which columns to write, from which pieces of which files."""
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from subzarr.errors import InputError
+from subzarr.layout.format.dimensions import LONGEST_BLOCK
 from subzarr.layout.grid import regions
 from subzarr.layout.grid.types import WORLD, Floats, Integers
-from subzarr.tasks.planning.recipe import Recipe
+from subzarr.tasks.planning.recipe import Field, Recipe
+from subzarr.tasks.planning.stacks import Claim, Stack, stacks_of
 from subzarr.tasks.regrid.mosaic import Raster, sheet_of
 from subzarr.tasks.sources import footprints, reading
 from subzarr.tasks.sources.files import SourceFile
-from subzarr.tasks.sources.reading import Piece
+from subzarr.tasks.sources.pieces import pieces
 
 MAX_COLUMNS = 5_000_000
 _MOST_PAIRS = 4 * MAX_COLUMNS
+
+PieceClaim = tuple[int, Claim]  # with the piece's number
 
 
 class Plan:
     """The columns whose footprints meet a source and the recipe's area, in ascending order.
 
-    `decode` gives a piece's pixels.
+    `steps` are a series' axis, and `decode` gives a piece's pixels.
     """
 
     def __init__(
         self,
         recipe: Recipe,
         files: Sequence[SourceFile],
+        steps: Sequence[int] = (),
         decode: reading.Decoder = reading.decode_file,
     ) -> None:
-        self.recipe, self.files, layout = recipe, list(files), recipe.layout
-        self._decode = decode
-        self.pieces = [
-            piece for file in files for piece in reading.pieces(file, len(recipe.outputs))
+        self.recipe, self.files, self.steps = recipe, list(files), tuple(steps)
+        self.decode, self.run, layout = decode, uuid.uuid4().hex, recipe.layout
+        self.has_moved = False  # whether sources are in a new place since the last build
+        self.stacks = stacks_of(recipe, files)
+        by_stack = [
+            list(
+                pieces(
+                    stack.example,
+                    len(stack.field.reading.bands),
+                    LONGEST_BLOCK * stack.field.is_series,
+                )
+            )
+            for stack in self.stacks
         ]
+        self.pieces = list(chain.from_iterable(by_stack))
+        self.stack_numbers = np.repeat(
+            np.arange(len(by_stack)), np.array([*map(len, by_stack)], int)
+        )  # by piece
         self.boxes: Floats = np.array([piece.box for piece in self.pieces], float).reshape(-1, 4)
-        self.reading = recipe.reading._replace(run=uuid.uuid4().hex)
-        if recipe.regridding.weights == "blend":
+        if any(method.weights == "blend" for method in recipe.methods):
             margins = self._blend_margins()
             self.boxes += np.hstack([-margins, margins])
         pairs = self._cover()
@@ -55,9 +71,10 @@ class Plan:
                 layout.level,
             )
             pairs = pairs[np.isin(pairs[:, 1], kept)]
-        self._piece_numbers, columns = pairs[pairs[:, 1].argsort(kind="stable")].T
-        self._starts = np.flatnonzero(np.diff(columns, prepend=-1, append=-1))
-        self.columns: Integers = columns[self._starts[:-1]]
+        # Each column's pieces, one column after another, and where those of each begin.
+        self.pairs, columns = pairs[pairs[:, 1].argsort(kind="stable")].T
+        self.starts = np.flatnonzero(np.diff(columns, prepend=-1, append=-1))
+        self.columns: Integers = columns[self.starts[:-1]]
         if len(self.columns) > MAX_COLUMNS:
             raise _too_large()
 
@@ -65,6 +82,8 @@ class Plan:
         """A pixel reaches its neighbours' centres, and so does a raster that may hide it."""
         shapes = np.array([min(piece.shape) for piece in self.pieces]).reshape(-1, 1)
         pixels = (self.boxes[:, 2:] - self.boxes[:, :2]) / shapes
+        for number, uneven in enumerate(piece.middles for piece in self.pieces):
+            pixels[number] *= max(np.diff(table).max() for table in uneven) if uneven else 1
         sheets = [sheet_of(piece.file.header.crs, piece.transform) for piece in self.pieces]
         margins = pixels.copy()
         for number, later, _ in footprints.later_overlaps(self.boxes):
@@ -94,72 +113,78 @@ class Plan:
     @property
     def covered_cell_count(self) -> int:
         """Roughly how many of those lie under a source."""
-        share = _shares_of_the_earth(self.boxes[np.unique(self._piece_numbers)], WORLD).sum()
+        share = _shares_of_the_earth(self.boxes[np.unique(self.pairs)], WORLD).sum()
         return min(round(share * self.recipe.layout.cell_count), self.cell_count)
 
-    def piece_numbers(self, column: int) -> list[int]:
+    @property
+    def block_count(self) -> int:
+        return -(-len(self.steps) // self.recipe.block_length) if self.recipe.time else 1
+
+    def segments(self, blocks: Iterable[int] | None = None) -> Integers:
+        """Those that must have objects, in every block or in some."""
+        kept = set(range(self.block_count)).intersection(
+            range(self.block_count) if blocks is None else blocks
+        )
+        return self.recipe.layout.segments(self.columns, sorted(kept))
+
+    def slots(self, field: Field, segment: int) -> range:
+        """The places on the axis that a segment has room for."""
+        length = self.recipe.block_length if field.is_series else 1
+        return range(start := self.recipe.layout.block_of(segment) * length, start + length)
+
+    def fields(self, segment: int) -> list[Field]:
+        """Those with objects in a segment."""
+        is_first = segment < self.recipe.layout.column_count
+        return [field for field in self.recipe.fields.values() if field.is_series or is_first]
+
+    def piece_numbers(self, column: int, field: Field | None = None) -> list[int]:
         """The pieces that a planned column is made from, earliest first."""
         i = self.columns.searchsorted(column)
-        return self._piece_numbers[self._starts[i] : self._starts[i + 1]].tolist()
+        numbers = self.pairs[self.starts[i] : self.starts[i + 1]].tolist()
+        return [n for n in numbers if field in (None, self.stacks[self.stack_numbers[n]].field)]
 
-    def rasters(self, column: int) -> list[Raster]:
-        """Those pieces, ready to be regridded."""
-        found = []
-        for number in self.piece_numbers(column):
-            piece = self.pieces[number]
-            crs, read = (
-                piece.file.header.crs,
-                partial(reading.read, piece, self.reading, self._decode),
-            )
-            found.append(Raster(crs, piece.transform, piece.shape, self.boxes[number], read))
-        return found
-
-    def used_files(self) -> list[SourceFile]:
-        used = {id(self.pieces[number].file) for number in np.unique(self._piece_numbers).tolist()}
-        return [file for file in self.files if id(file) in used]
-
-    def replace_files(self, files: Sequence[SourceFile]) -> None:
-        """Keep these files alone, which include all that are used, and take their versions."""
-        by_name = {file.location.name: file for file in files}
-        self.files = list(files)
-        self.pieces = [
-            Piece(by_name.get(piece.file.location.name, piece.file), *piece[1:])
-            for piece in self.pieces
-        ]
+    def claims(self, column: int, field: Field, slots: Iterable[int]) -> list[list[PieceClaim]]:
+        """For each of `slots`, the pieces and files that make a column, earliest first."""
+        stacks = {n: self._claims[self.stack_numbers[n]] for n in self.piece_numbers(column, field)}
+        found = ([(n, c) for n, own in stacks.items() for c in own.get(slot, ())] for slot in slots)
+        return [sorted(pairs, key=lambda pair: pair[1].rank) for pairs in found]
 
     @cached_property
-    def fingerprints(self) -> NDArray[np.uint64]:
-        """By column, a hash of its files' contents and order."""
-        if not len(self.columns):
-            return np.empty(0, np.uint64)
-        by_file = {
-            file.location.name: xxh3_64_intdigest(file.content.encode()) for file in self.files
-        }
-        hashes = np.array(
-            [by_file.get(piece.file.location.name, 0) for piece in self.pieces], np.uint64
+    def _claims(self) -> list[dict[int, list[Claim]]]:
+        return [stack.claims(self.slot_of) for stack in self.stacks]
+
+    @cached_property
+    def slot_of(self) -> dict[int, int]:
+        return {step: slot for slot, step in enumerate(self.steps)}
+
+    def raster(self, number: int, parts: Sequence[reading.Part]) -> Raster:
+        """A piece, ready to be regridded, with the planes of some files that lie there."""
+        piece, field = self.pieces[number], self.stacks[self.stack_numbers[number]].field
+        read = partial(
+            reading.read, piece, parts, field.reading._replace(run=self.run), self.decode
         )
-        places = np.arange(self._starts[-1]) - np.repeat(self._starts[:-1], np.diff(self._starts))
-        weighted = hashes[self._piece_numbers] * (2 * places + 1).astype(np.uint64)
-        return np.add.reduceat(weighted, self._starts[:-1]) + np.uint64(self.recipe.amendments)
+        crs = piece.file.header.crs
+        return Raster(
+            crs, piece.transform, piece.shape, self.boxes[number], read, piece.uneven, piece.middles
+        )
+
+    def used_stacks(self) -> list[Stack]:
+        return [self.stacks[n] for n in np.unique(self.stack_numbers[self.pairs]).tolist()]
+
+    def used_files(self) -> list[SourceFile]:
+        used = {id(file) for stack in self.used_stacks() for file in stack.files.values()}
+        return [file for file in self.files if id(file) in used]
+
+    def replace_files(self, kept: Sequence[SourceFile], versions: Sequence[SourceFile]) -> None:
+        """Keep some files alone, which include all that are used, and take their `versions`."""
+        self.files, new = list(versions), dict(zip(map(id, kept), versions, strict=True))
+        for stack in self.stacks:
+            stack.files = {rank: new.get(id(file), file) for rank, file in stack.files.items()}
+        vars(self).pop("_claims", None)
 
     def pixels_per_column(self) -> float:
-        used = np.unique(self._piece_numbers).tolist()
+        used = np.unique(self.pairs).tolist()
         return sum(math.prod(self.pieces[n].shape) for n in used) / max(len(self.columns), 1)
-
-    def in_sweep_order(self, columns: Integers) -> Integers:
-        """Bands of latitude from west to east, as tall as lets the cache keep the sweep's front."""
-        if not len(columns):
-            return columns
-        layout, wanted = self.recipe.layout, self.recipe.reading
-        values = np.percentile([math.prod(piece.shape) for piece in self.pieces], 90) * len(
-            wanted.bands
-        )
-        cached = reading.CACHE_BYTES / (values * np.dtype(wanted.dtype).itemsize)
-        piece_height = np.percentile(self.boxes[:, 3] - self.boxes[:, 1], 90)
-        height = max(cached / 2.5 - 1, 1) * piece_height
-        lon, lat = layout.grid.centers(layout.grid.unrank(columns, layout.ancestor_level))
-        bands = (lat - lat.min()) // max(height, 1e-9)
-        return columns[np.lexsort((np.where(bands % 2, -lon, lon), bands))]
 
 
 def _shares_of_the_earth(boxes: Floats, within: Floats) -> Floats:

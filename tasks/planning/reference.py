@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from subzarr.layout.records.revisions import Revision
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import Target
+from subzarr.tasks.cores import holding
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.planning.recorded import read_recorded
 
@@ -16,16 +17,19 @@ class PlanRef:
     """All that a task needs to find its work, wherever it runs."""
 
     url: str
+    dataset: str
     revision: Revision
     run: str = field(default_factory=lambda: uuid.uuid4().hex)  # so that no cache outlives a run
 
     def load(self) -> tuple[ColumnStore, Plan]:
-        with _lock:
+        if found := _loaded.get(self):
+            return found
+        with holding(_lock):
             if self not in _loaded:
-                store = ColumnStore(Target(self.url), "r+")
-                recorded = read_recorded(store.target, self.revision)
+                store = ColumnStore(Target(self.url), "r+").only(self.dataset)
+                recorded = read_recorded(store.target, store.dataset.records, self.revision)
                 assert recorded
-                self.keep(store, Plan(recorded.recipe, recorded.files))
+                self.keep(store, recorded.plan())
             return _loaded[self]
 
     def keep(self, store: ColumnStore, plan: Plan) -> None:

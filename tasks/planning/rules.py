@@ -15,10 +15,10 @@ from subzarr.layout.targets import is_local
 from subzarr.tasks.planning import defaults
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.regrid.frames import frame_of
-from subzarr.tasks.regrid.mosaic import occluders
+from subzarr.tasks.regrid.mosaic import Raster, occluders
 from subzarr.tasks.sources import gaps, names
 from subzarr.tasks.sources.files import LONLAT
-from subzarr.tasks.sources.reading import Piece
+from subzarr.tasks.sources.pieces import Piece
 
 RULE = 2
 
@@ -28,13 +28,13 @@ _TINY_PIXEL = 1e-9  # of a cell
 
 def _overlaps_across_grids(plan: Plan, column: int) -> bool:
     """A hidden raster leaked through at the edges of the gaps in the later one."""
-    rasters = plan.rasters(column)
+    rasters = _rasters(plan, column)
     return len({raster.sheet for raster in rasters}) > 1 and any(occluders(rasters[::-1]))
 
 
 def _tiny_pixels(plan: Plan, column: int) -> bool:
     """Their weights were taken for rounding."""
-    if plan.recipe.regridding.weights != "area":
+    if all(method.weights != "area" for method in plan.recipe.methods):
         return False
     least = _TINY_PIXEL * plan.recipe.layout.grid.cell_area(plan.recipe.level)
     return any(defaults.pixel_area(piece.file.header) < least for piece in _pieces(plan, column))
@@ -55,15 +55,20 @@ def _read_on_threads(plan: Plan, column: int) -> bool:
 def _at_a_maps_end(plan: Plan, column: int) -> bool:
     """A strip was left out along the limb of a disc."""
     layout = plan.recipe.layout
-    if plan.recipe.regridding.keeps_total:  # which keeps its cells whole
+    if all(method.keeps_total for method in plan.recipe.methods):  # which keeps its cells whole
         return False
     lattice = layout.grid.lattice
     around = lattice.points_around(np.array([column]), layout.ancestor_level, lattice.corners * 1.5)
     return any(
         np.isnan(frame_of(layout.grid.placement, r.crs, r.transform).place(around)[0]).any()
-        for r in plan.rasters(column)
+        for r in _rasters(plan, column)
         if r.crs != LONLAT
     )
+
+
+def _rasters(plan: Plan, column: int) -> list[Raster]:
+    """For their geometry alone."""
+    return [plan.raster(number, ()) for number in plan.piece_numbers(column)]
 
 
 def _pieces(plan: Plan, column: int) -> list[Piece]:
@@ -81,9 +86,12 @@ _FIXES: list[tuple[int, Callable[[Plan, int], bool]]] = [
 
 def outdated(plan: Plan, entries: Entries, at: Integers) -> NDArray[np.bool_]:
     """Whether each of those planned `entries` was written by a rule that could get it wrong."""
-    rules, columns = entries.field("rule", 1)[at], entries.columns[at]
+    rules, columns = (
+        entries.field("rule", 1)[at],
+        plan.recipe.layout.column_of(entries.segments[at]),
+    )
     found = np.zeros(len(at), bool)
-    if not plan.reading.nodata.rest_is_data:  # rule 1 took undeclared gaps for values
+    if not plan.recipe.gaps.rest_is_data:  # rule 1 took undeclared gaps for values
         ends = np.array([entries.field(name, np.nan)[at] for name in ("min", "max")])
         found |= (rules < 2) & gaps.is_usual_marker(ends).any(axis=0)
     for mended_by, struck in _FIXES:

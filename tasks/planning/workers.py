@@ -2,6 +2,7 @@
 
 from subzarr import limits, memory
 from subzarr.layout.format.addresses import Layout
+from subzarr.layout.store import ColumnStore
 
 THREADS_PER_WORKER = 3  # the rest of them wait for the network
 _BYTES_PER_CELL = 32  # in each layer, while its column is in hand
@@ -17,3 +18,9 @@ def worker_count(wanted: int | None, layout: Layout, layers: int) -> int:
         "use a finer --ancestor-level, or fewer --workers or --bands",
     )
     return workers
+
+
+def load_of(store: ColumnStore) -> int:
+    """As `Recipe.load`, for work that reads a store."""
+    stacked = max(array.codec.planes for array in store.arrays.values()) // 2
+    return max(stacked, *(len(dataset.layers) for dataset in store.datasets.values()))

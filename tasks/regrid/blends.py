@@ -50,7 +50,8 @@ def _hidden(
 ) -> NDArray[np.bool_]:
     hidden = np.ones(len(cols), bool)
     for right, down in _POINTS:
-        x, y = apply(raster.transform, cols[hidden] + right, rows[hidden] + down)
+        at = cols[hidden] + right, rows[hidden] + down
+        x, y = apply(raster.transform, *(raster.uneven.from_pixels(*at) if raster.uneven else at))
         lon, lat = transformer(raster.crs).transform(x, y, direction="INVERSE")
         hidden[hidden] = np.any([_is_valid(other, band, lon, lat) for other in occluders], axis=0)
     return hidden
@@ -59,6 +60,7 @@ def _hidden(
 def _is_valid(raster: Raster, band: int, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
     with np.errstate(invalid="ignore"):
         col, row = pixel_coordinates(raster.crs, raster.transform, raster.shape, lon, lat)
+        col, row = raster.uneven.to_pixels(col, row) if raster.uneven else (col, row)
     valid = (col >= 0) & (col < raster.shape[1]) & (row >= 0) & (row < raster.shape[0])
     if valid.any():
         pixels = raster.read()[band, row[valid].astype(int), col[valid].astype(int)]

@@ -91,15 +91,15 @@ class Frame:
         """The slope of `height`."""
         return np.ones_like(y)
 
-    def rows(self, transform: Transform, count: int) -> tuple[Transform, Floats]:
+    def rows(self, transform: Transform, edges: Floats) -> tuple[Transform, Floats]:
         """A map from (x, height) to (column, level), and by pole the level of each row's edge."""
-        return invert(transform), np.tile(np.arange(count + 1.0), (2, 1))
+        return invert(transform), np.tile(edges, (2, 1))
 
-    def row_areas(self, transform: Transform, count: int) -> Floats:
-        """The area of a pixel in each row."""
-        (a, b, _, d, e, _), edges = self.rows(transform, count)
-        nearer_pole = np.abs(edges[:, 1:]).argmin(axis=0)
-        return np.diff(edges)[nearer_pole, np.arange(count)] / abs(a * e - b * d)
+    def row_areas(self, transform: Transform, edges: Floats) -> Floats:
+        """The area of a pixel in each row, if its width is 1."""
+        (a, b, _, d, e, _), levels = self.rows(transform, edges)
+        nearer_pole = np.abs(levels[:, 1:]).argmin(axis=0)
+        return np.diff(levels)[nearer_pole, np.arange(len(edges) - 1)] / abs(a * e - b * d)
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,11 @@ class Graticule(Frame):
         flattening = self.placement.eccentricity_squared * np.sin(y * radians) ** 2
         return radians * np.cos(y * radians) * (1 + flattening * (2 + 3 * flattening))
 
-    def rows(self, transform: Transform, count: int) -> tuple[Transform, Floats]:
+    def rows(self, transform: Transform, edges: Floats) -> tuple[Transform, Floats]:
         a, _, c, _, e, f = transform
         sign = math.copysign(1, e)
-        edges = self.height(f + e * np.arange(count + 1), np.array([[-1.0], [1.0]]))
-        return (1 / a, 0.0, -c / a, 0.0, sign, 0.0), sign * edges
+        levels = self.height(f + e * edges, np.array([[-1.0], [1.0]]))
+        return (1 / a, 0.0, -c / a, 0.0, sign, 0.0), sign * levels
 
 
 def frame_of(placement: Placement, crs: str, transform: Transform) -> Frame:

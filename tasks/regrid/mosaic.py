@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from subzarr.jit import kernel
 from subzarr.layout.grid.types import Floats
 from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
+from subzarr.tasks.regrid.edges import Edges, Middles
 from subzarr.tasks.regrid.frames import Frame, Transform, full_turn, invert, plane_bounds
 
 _MIXED = -1
@@ -35,10 +36,25 @@ class Raster:
     shape: tuple[int, int]
     box: Floats  # west, south, east, north
     read: Callable[[], Pixels]  # (bands, rows, columns), NaN where not valid
+    uneven: Edges | None = None
+    middles: Middles | None = None  # given with that
+
+    @cached_property
+    def edges(self) -> Edges:
+        return self.uneven or Edges.even(self.shape)
 
     @cached_property
     def sheet(self) -> "Sheet":
+        if self.uneven:
+            a, b, c, d, e, f = self.transform
+            c = round(c % turn, 9) if (turn := full_turn(self.crs)) else c  # alike in every repeat
+            return Sheet(self.crs, (a, b, c, d, e, f), np.concatenate(self.uneven).tobytes())
         return sheet_of(self.crs, self.transform)
+
+    def pixel_areas(self, frame: Frame) -> Floats:
+        """They broadcast to its shape."""
+        rows = frame.row_areas(self.transform, self.edges.rows)[:, None]
+        return rows * np.diff(self.uneven.cols) if self.uneven else rows
 
 
 class Sheet(NamedTuple):
@@ -46,6 +62,7 @@ class Sheet(NamedTuple):
 
     crs: str
     transform: Transform
+    edges: bytes = b""  # of uneven pixels, which share a sheet only with the very same ones
 
 
 def sheet_of(crs: str, transform: Transform) -> Sheet:

@@ -85,8 +85,8 @@ def weigh(
             yield from scanlines.batches(
                 rings,
                 (1.0, 0.0, 0.0, 0.0, 1.0, 0.0),
-                np.tile(np.arange(height + 1.0), (2, 1)),
-                width,
+                np.tile(earlier.raster.edges.rows, (2, 1)),
+                earlier.raster.edges.cols,
                 np.array([0.0, 0.0, width, height]),
                 out,
                 _NOISE,
@@ -131,7 +131,9 @@ def _uncovered(
 
     left = shards.whole(outlines, np.flatnonzero(under.near & ~rough))
     for occluder, seen in above:
-        left = shards.outside(left, seen.maps, seen.near, occluder.pixels)
+        left = shards.outside(
+            left, seen.maps, seen.near, occluder.pixels, occluder.placed.raster.edges
+        )
     # From a shard's area in pixels to its fraction of the cell.
     with np.errstate(divide="ignore"):
         ground = 1 / np.linalg.det(np.nan_to_num(under.maps[:, :, 1:]))

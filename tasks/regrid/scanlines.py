@@ -13,6 +13,7 @@ import numpy as np
 from subzarr.jit import kernel
 from subzarr.layout.grid.types import Floats
 from subzarr.methods.overlaps import MAX_WIDTH, Overlaps, add_strip
+from subzarr.tasks.regrid.edges import pixel_holding
 from subzarr.tasks.regrid.frames import Transform
 from subzarr.tasks.regrid.outlines import Rings
 
@@ -24,19 +25,20 @@ _PIXEL_NOISE = 1e-6  # of a pixel's, where that is less
 def batches(
     rings: Rings,
     to_levels: Transform,
-    edges: Floats,
-    width: int,
+    row_levels: Floats,
+    sides: Floats,
     bounds: Floats,
     out: Overlaps,
     noise: float = _NOISE,
 ) -> Iterator[Overlaps]:
     """The rings' weights on one raster; each batch is overwritten by the next.
 
-    `to_levels` and `edges` are from `Frame.rows`; `bounds` are the raster's, in the plane.
+    `to_levels` and `row_levels` are from `Frame.rows`, and `sides` are the columns' edges.
+    `bounds` are the raster's, in the plane.
     """
     at = (0, 0)
     while at[0] < len(rings.cells):
-        at, count = _weigh(rings, at, to_levels, edges, width, bounds, out, noise)
+        at, count = _weigh(rings, at, to_levels, row_levels, sides, bounds, out, noise)
         if count:
             yield out.first(count)
 
@@ -46,8 +48,8 @@ def _weigh(
     rings: Rings,
     resume: tuple[int, int],
     to_levels: Transform,
-    edges: Floats,
-    width: int,
+    row_levels: Floats,
+    sides: Floats,
     bounds: Floats,
     out: Overlaps,
     noise: float,
@@ -71,9 +73,9 @@ def _weigh(
             y[k] = d * rings.x[at] + e * rings.height[at] + f
             least_x, most_x = min(least_x, x[k]), max(most_x, x[k])
             least_y, most_y = min(least_y, y[k]), max(most_y, y[k])
-        levels = edges[rings.northern[ring]]
-        left = math.floor(max(least_x, 0.0))
-        cols = math.ceil(min(most_x, width)) - left
+        levels = row_levels[rings.northern[ring]]
+        left = max(pixel_holding(sides, least_x), 0)
+        cols = min(int(np.searchsorted(sides, most_x)), len(sides) - 1) - left
         top = max(int(np.searchsorted(levels, least_y, "right")) - 1, 0)
         bottom = min(int(np.searchsorted(levels, most_y)), len(levels) - 1)
         if cols <= 0:
@@ -86,31 +88,35 @@ def _weigh(
                 return (ring, row), count
             count += 1
             changes[: (cols + 1) * lanes] = 0
+            own = levels[row : row + lanes + 1]
             for k in range(size):
                 j = (k if k else size) - 1
-                edge = x[j] - left, y[j], x[k] - left, y[k]
-                _note_edge(changes, edge, levels, row, lanes, cols)
+                edge = x[j] - sides[left], y[j], x[k] - sides[left], y[k]
+                _note_edge(changes, edge, own, sides, left, cols)
             for i in range(lanes):
                 out.cells[first + i] = rings.cells[ring]
                 out.cols[first + i], out.rows[first + i] = left, row + i
             pixel = abs(scale) * (levels[row + lanes] - levels[row]) / lanes
             least = min(noise, _PIXEL_NOISE * pixel)
-            for i in range(cols * lanes):
-                changes[i + lanes] += changes[i]
-                weight = changes[i] * scale
-                out.weights[start + i] = weight if weight > least else 0.0
+            for col in range(cols):
+                to_weight = scale * (sides[left + col + 1] - sides[left + col])
+                for i in range(col * lanes, (col + 1) * lanes):
+                    changes[i + lanes] += changes[i]
+                    weight = changes[i] * to_weight
+                    out.weights[start + i] = weight if weight > least else 0.0
     return (len(rings.cells), 0), count
 
 
 @kernel
 def _note_edge(
-    changes: Floats, edge: tuple, levels: Floats, row: int, lanes: int, cols: int
+    changes: Floats, edge: tuple, levels: Floats, sides: Floats, first: int, cols: int
 ) -> None:
+    """`levels` are those of the strip's rows. An edge's x is from the side of column `first`."""
     x0, y0, x1, y1 = edge
     slope, sign = (x1 - x0) / (y1 - y0), math.copysign(1, y1 - y0)
+    lanes, origin = len(levels) - 1, sides[first]
     for lane in range(lanes):
-        low = max(min(y0, y1), levels[row + lane])
-        high = min(max(y0, y1), levels[row + lane + 1])
+        low, high = max(min(y0, y1), levels[lane]), min(max(y0, y1), levels[lane + 1])
         if low >= high:
             continue
         rise = sign * (high - low)
@@ -121,9 +127,15 @@ def _note_edge(
             continue
         if left < 0:
             changes[lane] += rise * -left / (right - left)
-        for col in range(math.floor(max(left, 0.0)), math.floor(min(right, cols - 1.0)) + 1):
-            enter, leave = max(left, col), min(right, col + 1)
+        # One pixel sooner, since adding the origin may round up onto a side.
+        for col in range(max(pixel_holding(sides, origin + left) - first - 1, 0), cols):
+            near, far = sides[first + col] - origin, sides[first + col + 1] - origin
+            if near > right:
+                break
+            if far <= left:
+                continue
+            enter, leave = max(left, near), min(right, far)
             part = rise * (leave - enter) / (right - left) if right > left else rise
-            across = (enter + leave) / 2 - col
+            across = ((enter + leave) / 2 - near) / (far - near)
             changes[col * lanes + lane] += part * (1 - across)
             changes[(col + 1) * lanes + lane] += part * across

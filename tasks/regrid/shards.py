@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from subzarr.jit import kernel
 from subzarr.layout.grid.types import Floats, Integers
 from subzarr.methods.overlaps import Pixels, pixel_at
+from subzarr.tasks.regrid.edges import Edges, pixel_holding
 from subzarr.tasks.regrid.outlines import Rings
 
 _CUTS = 4  # each adds at most one vertex
@@ -43,21 +44,25 @@ def as_rings(shards: Shards, maps: Floats, cells: Integers, scales: Floats) -> R
     return Rings(shards.starts, x, y, cells[facets], 0 * facets, scales[facets], bounds)
 
 
-def outside(shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels) -> Shards:
+def outside(
+    shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, edges: Edges
+) -> Shards:
     """The parts that lie on no valid pixel. `maps` to the pixels, and `near`, are by facet."""
     room = 4 * len(shards.vertices) + 1024
     while True:
         out = Shards(np.zeros(room + 1, np.int64), np.empty((room, 2)), np.empty(room, np.int64))
-        if (count := _cut(shards, maps, near, pixels, out)) >= 0:
+        if (count := _cut(shards, maps, near, pixels, edges, out)) >= 0:
             starts = out.starts[: count + 1]
             return Shards(starts, out.vertices[: starts[-1]], out.facets[:count])
         room *= 4
 
 
 @kernel
-def _cut(shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, out: Shards) -> int:
+def _cut(
+    shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, edges: Edges, out: Shards
+) -> int:
     """Fill `out` with a shard for each run of gaps in a row; gives their count, or -1 if full."""
-    height, width = pixels.shape
+    height, (cols, rows) = len(pixels), edges
     most = np.diff(shards.starts).max() + _CUTS if len(shards.facets) else 0
     band, scratch, count = np.empty((most, 2)), np.empty((most, 2)), 0
     for i, facet in enumerate(shards.facets):
@@ -65,12 +70,12 @@ def _cut(shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, 
         across, down = maps[facet, 0], maps[facet, 1]
         first_row, last_row = -1, -1  # rows and columns past the edges count as one gap each
         if near[facet] and math.isfinite(across[0] + down[0]):
-            first_row, last_row = _reach(shard, down, height)
+            first_row, last_row = _reach(shard, down, rows)
         for row in range(first_row, last_row + 1):
-            size = _between(shard, down, row, row, first_row, last_row, scratch, band)
+            size = _between(shard, down, rows, row, row, first_row, last_row, scratch, band)
             if size < 3:
                 continue
-            first, last = _reach(band[:size], across, width) if 0 <= row < height else (-1, -1)
+            first, last = _reach(band[:size], across, cols) if 0 <= row < height else (-1, -1)
             start = first
             for col in range(first, last + 2):
                 if col <= last and math.isnan(pixel_at(pixels, row, col)):
@@ -79,7 +84,9 @@ def _cut(shards: Shards, maps: Floats, near: NDArray[np.bool_], pixels: Pixels, 
                     if out.starts[count] + most > len(out.vertices):
                         return -1
                     into = out.vertices[out.starts[count] :]
-                    kept = _between(band[:size], across, start, col - 1, first, last, scratch, into)
+                    kept = _between(
+                        band[:size], across, cols, start, col - 1, first, last, scratch, into
+                    )
                     if kept >= 3:
                         out.facets[count], out.starts[count + 1] = facet, out.starts[count] + kept
                         count += 1
@@ -93,18 +100,19 @@ def _along(vertices: Floats, k: int, axis: Floats) -> float:
 
 
 @kernel
-def _reach(vertices: Floats, axis: Floats, size: int) -> tuple[int, int]:
-    """The first and last pixel that a polygon reaches along an axis, from -1 to `size`."""
+def _reach(vertices: Floats, axis: Floats, edges: Floats) -> tuple[int, int]:
+    """The first and last pixel that a polygon reaches along an axis, as `pixel_holding` counts."""
     low, high = math.inf, -math.inf
     for k in range(len(vertices)):
         low, high = min(low, _along(vertices, k, axis)), max(high, _along(vertices, k, axis))
-    return math.floor(min(max(low, -1.0), size)), math.floor(min(max(high, -1.0), size))
+    return pixel_holding(edges, low), pixel_holding(edges, high)
 
 
 @kernel
 def _between(
     vertices: Floats,
     axis: Floats,
+    edges: Floats,
     start: int,
     end: int,
     first: int,
@@ -113,12 +121,14 @@ def _between(
     out: Floats,
 ) -> int:
     """The part in pixels `start` to `end`, of a polygon in `first` to `last`; gives its size."""
-    size = _clip(vertices, axis, start, 1.0 if start > first else 0.0, scratch)
-    return _clip(scratch[:size], axis, end + 1, -1.0 if end < last else 0.0, out)
+    size = _clip(vertices, axis, edges[max(start, 0)], 1.0 if start > first else 0.0, scratch)
+    return _clip(
+        scratch[:size], axis, edges[min(end + 1, len(edges) - 1)], -1.0 if end < last else 0.0, out
+    )
 
 
 @kernel
-def _clip(vertices: Floats, axis: Floats, edge: int, side: float, out: Floats) -> int:
+def _clip(vertices: Floats, axis: Floats, edge: float, side: float, out: Floats) -> int:
     """Keep what lies on one side (1 or -1) of a pixel edge; side 0 keeps all."""
     count, size = 0, len(vertices)
     for k in range(size):

@@ -19,24 +19,31 @@ def spread(
 ) -> None:
     """Add a subtree's `amounts` (NaN for none) to `out`, the pixels of a `window` of a raster.
 
-    `whole` is that raster as a single pixel. A cell that its edge cuts gives all it has to the
-    pixels within, so the total is kept. Pixels that no amount reaches stay NaN.
+    Both begin with a dimension of planes. `whole` is that raster as a single pixel. A cell that its
+    edge cuts gives all it has to the pixels within, so the total is kept. Pixels that no amount
+    reaches stay NaN.
     """
     placed = list(place(subtree, [window]))
     if not placed:
         return
     frame, numbers = placed[0].frame, window.read()[0]
-    areas = Areas(subtree, frame, window.transform, window.box[None], conserve=True)
-    within, one = np.zeros(len(amounts)), np.ones((1, 1))
+    areas = Areas(
+        subtree,
+        frame,
+        window.sheet._replace(transform=window.transform),
+        window.box[None],
+        conserve=True,
+    )
+    within, one = np.zeros(amounts.shape[1]), np.ones((1, 1))
     for _, repeat in place(subtree, [whole]):
-        for overlaps in areas.overlaps(repeat.transform, repeat.shape):
+        for overlaps in areas.overlaps(repeat):
             cells, weights, _ = pairs(overlaps, one)
             np.add.at(within, cells, weights.astype(np.float64))
-    flat = out.reshape(-1)
     for _, repeat in placed:
-        for overlaps in areas.overlaps(repeat.transform, repeat.shape):
+        for overlaps in areas.overlaps(repeat):
             cells, weights, pixels = pairs(overlaps, numbers)
-            kept = ~np.isnan(amounts[cells]) & (within[cells] > 0)
-            cells, pixels = cells[kept], pixels[kept].astype(np.int64)
-            flat[pixels[np.isnan(flat[pixels])]] = 0
-            np.add.at(flat, pixels, amounts[cells] * weights[kept] / within[cells])
+            for own, flat in zip(amounts, out.reshape(len(out), -1), strict=True):
+                kept = ~np.isnan(own[cells]) & (within[cells] > 0)
+                giving, taking = cells[kept], pixels[kept].astype(np.int64)
+                flat[taking[np.isnan(flat[taking])]] = 0
+                np.add.at(flat, taking, own[giving] * weights[kept] / within[giving])

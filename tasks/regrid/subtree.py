@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from subzarr.layout.grid.protocol import Grid
+from subzarr.layout.grid.protocol import Grid, span_of
 
 
 class Subtree(NamedTuple):
@@ -18,8 +18,7 @@ class Subtree(NamedTuple):
         if level <= self.root_level:
             rank = int(self.grid.ancestor_rank(self.root, self.root_level, level))
             return range(rank, rank + 1)
-        found = self.grid.descendants(self.root, self.root_level, level)
-        return range(found.starts[0], found.stops[0])
+        return span_of(self.grid, self.root, self.root_level, level)
 
     @property
     def ranks(self) -> range:

@@ -12,7 +12,7 @@ from subzarr.layout.format.layers import Layer
 from subzarr.layout.grid.registry import DEFAULT_GRID, GRIDS
 from subzarr.layout.grid.types import WORLD
 from subzarr.methods import METHODS
-from subzarr.tasks.regrid.cell_values import regrid_subtree
+from subzarr.tasks.regrid.cell_values import Reduction, regrid_subtree
 from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.subtree import Subtree
 
@@ -31,8 +31,8 @@ def warm_up() -> None:
         Raster("EPSG:4326", (x, 0.0, lon - 0.2, 0.0, -x, lat + 0.1), (9, 9), WORLD, lambda: pixels)
         for x in (0.03, 0.04)
     ]
-    for method in METHODS.values():
-        (band,) = regrid_subtree(Subtree(grid, 0, 6, 9), rasters, method=method)
-        aggregates.statistics(Layer("float32"), band.values)
+    reductions = [Reduction(method, classes=(1,)) for method in METHODS.values()]
+    for values in regrid_subtree(Subtree(grid, 0, 6, 9), rasters, reductions)[0].values:
+        aggregates.statistics(Layer("float32"), values.ravel())
     with suppress(OSError):
         done.touch()

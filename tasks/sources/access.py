@@ -14,6 +14,7 @@ from xxhash import xxh3_128
 from subzarr.errors import AccessError, InputError
 from subzarr.layout.retries import attempt
 from subzarr.layout.targets import (
+    OBJECT_STORES,
     SOURCE_OPTIONS,
     StorageOptions,
     filesystem,
@@ -29,8 +30,6 @@ Stamp = tuple[int, str]  # size and version
 ABSENT: Stamp = (0, "")
 
 _PUBLIC = {"anon": True, "endpoint_url": "https://s3.eu-central-1.amazonaws.com"}
-# Their URLs name a bucket, and the user's settings name the host.
-_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
 _FOR_ONE_HOST = {"auth", "cookies", "headers", "params", "password"}
 _BLOCK = 1 << 22
 _private_buckets: set[tuple[str, str]] = set()
@@ -48,7 +47,7 @@ def options_for(url: str) -> dict[str, Any]:
     )
     if not isinstance(own := given.get(prefix, {}), dict):
         raise InputError(f"in {SOURCE_OPTIONS}, {prefix} must hold a JSON object of options")
-    if url.partition("://")[0] in _OBJECT_STORES:
+    if url.partition("://")[0] in OBJECT_STORES:
         return general | own
     if not prefix and (keys := sorted(general.keys() & _FOR_ONE_HOST)):
         raise InputError(
@@ -154,7 +153,7 @@ def find(folder: str, prefix: str = "") -> dict[str, Stamp]:
     """
 
     def files(fs: fsspec.AbstractFileSystem, path: str) -> dict[str, Stamp]:
-        by_prefix = folder.partition("://")[0] in _OBJECT_STORES
+        by_prefix = folder.partition("://")[0] in OBJECT_STORES
         options = {"prefix": prefix} if by_prefix else {"on_error": "raise"}
         found, root = fs.find(path, detail=True, **options), path.rstrip("/") + "/"
         if not isinstance(found, dict):  # adlfs, when the path is a file

@@ -1,62 +1,67 @@
 """An array in memory as a source."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import rasterio
+import xarray
 
 from subzarr.errors import InputError
+from subzarr.layout.format.layers import default_fill
 from subzarr.methods.overlaps import Pixels
-from subzarr.tasks.regrid.frames import Transform, plane_bounds
-from subzarr.tasks.sources.files import Band, Header, Location, SourceFile
-from subzarr.tasks.sources.footprints import footprint
-from subzarr.tasks.sources.gaps import equals_marker
-from subzarr.tasks.sources.headers import check_degrees
-from subzarr.tasks.sources.reading import Piece, Reading, physical_values
+from subzarr.tasks.regrid.frames import Transform
+from subzarr.tasks.sources.cubes.placing import Context, Plane, own_crs, plane_of
+from subzarr.tasks.sources.cubes.values import Meaning
+from subzarr.tasks.sources.cubes.variables import describe
+from subzarr.tasks.sources.files import Location, SourceFile, Variable
+from subzarr.tasks.sources.pieces import Piece, Reading
 
 NAME = "the array"
 
 
-class ArraySource(NamedTuple):
-    """`values` are (..., rows, columns), masked or not. Each leading index is a band."""
+class ArraySource:
+    """A DataArray. `context` has its bounds and grid mapping, if a Dataset holds those."""
 
-    values: Any
-    transform: Transform
-    crs: str
-    like: Band = Band(1, "")  # the nodata value, scale and units of every band
-    block: tuple[int, int] | None = None  # of the file that it came from
-    markers: tuple[float, ...] = ()  # every value that it declares as a gap
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The nearest type that a file could have."""
-        own = np.dtype(self.values.dtype)
-        if own.kind not in "biuf":
-            raise InputError(f"{NAME} holds {own}; convert it to real numbers")
-        size = min(max(own.itemsize, 4), 8) if own.kind == "f" else own.itemsize
-        return np.dtype(f"{'u' if own.kind == 'b' else own.kind}{size}")
-
-    def describe(self) -> SourceFile:
-        if len(self.values.shape) < 2 or 0 in self.values.shape:
-            raise InputError(f"{NAME} needs rows and columns, but its shape is {self.values.shape}")
-        shape, count = self.values.shape[-2:], math.prod(self.values.shape[:-2])
-        check_degrees(NAME, self.crs, plane_bounds(self.transform, shape))
-        bands = tuple(self.like._replace(number=i + 1, dtype=self.dtype.name) for i in range(count))
-        box = footprint(self.crs, self.transform, shape)
-        header = Header(self.crs, self.transform, shape, self.block or (1, shape[1]), bands, box)
-        return SourceFile(Location(NAME), header)
+    def __init__(
+        self, array: Any, context: Context, transform: Transform | None, crs: str | None
+    ) -> None:
+        self._array, context = array.variable, {**context, **array.coords.variables}
+        self._name = NAME if array.name is None else f"{NAME} {array.name}"
+        try:
+            if array.ndim < 2 or not array.size:
+                raise InputError(f"it needs rows and columns, but its shape is {array.shape}")
+            if not (plane := plane_of(self._array, context)) and not transform:
+                raise InputError(
+                    f"cannot tell rows from columns in {array.dims}; name them y and x"
+                )
+            if crs and (own := own_crs(self._array, context) or crs) != crs:
+                raise InputError(
+                    f"it could be in {' or '.join(sorted([crs, own]))}; leave out crs="
+                )
+            plane = plane or Plane(array.dims[-2:])
+            header = describe(Variable("value"), self._array, plane, context, crs, transform)
+        except InputError as error:
+            raise InputError(f"{self._name}: {error}") from None
+        assert header.variable
+        self.dims = header.variable.dims
+        is_series = len(self.dims) - 2 > len(header.variable.axes)
+        # The caller puts its own dates back, so they need be neither in order nor apart.
+        steps = tuple(range(array.sizes[self.dims[0]])) if is_series else ()
+        self.file = SourceFile(Location(NAME), header, steps=steps)
 
     def decode(self, piece: Piece, reading: Reading) -> Pixels:
-        rows, cols = piece.shape
-        window = np.asanyarray(
-            self.values[..., piece.row : piece.row + rows, piece.col : piece.col + cols]
-        )
-        raw = np.array(window, self.dtype, order="C").reshape(-1, rows, cols)  # always a copy
-        invalid = ~np.isfinite(raw) | np.ma.getmaskarray(window).reshape(raw.shape)
-        for marker in (*self.markers, *reading.nodata.values):
-            invalid |= equals_marker(raw, marker)
-        return physical_values(piece.file, raw, invalid, reading)
+        meaning = Meaning(self._name, self._array)
+        return meaning.pixels(meaning.read(self.dims, piece, reading.bands).copy(), reading)
+
+
+def as_data_array(values: Any) -> xarray.DataArray:
+    """From an array of (..., rows, columns), masked or not."""
+    if not (np.ma.isMaskedArray(values) and values.dtype.kind in "biu"):
+        return xarray.DataArray(values)
+    # xarray would turn whole numbers into floats. A wider type has a fill that no pixel can be.
+    wider = np.dtype(f"{values.dtype.kind.replace('b', 'u')}{min(2 * values.dtype.itemsize, 8)}")
+    fill = default_fill(wider)
+    return xarray.DataArray(np.ma.filled(values.astype(wider), fill), attrs={"_FillValue": fill})
 
 
 def parse_transform(given: Any) -> Transform:

@@ -1,13 +1,20 @@
-"""What the catalog knows of a source raster. These are stored as JSON, in snapshots."""
+"""What the catalog knows of a source raster, or of one variable of a cube."""
 
-import ast
-from typing import Any, NamedTuple
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
+from subzarr.layout.format.dates import GREGORIAN
+from subzarr.layout.format.dimensions import Dimension
 from subzarr.tasks.regrid.frames import Transform
 
 LONLAT = "EPSG:4326"
 # Raised when more is learnt from opening a file, so that recorded files are opened once again.
 HEADER_EDITION = 2
+
+_SUBDATASET = re.compile(r'(?:NETCDF|HDF5|ZARR):"(.+)":(.+)')
 
 Stamped = tuple[str, int, str]  # a file's URL, size and version
 
@@ -30,6 +37,19 @@ class _BandText(str):
     __repr__ = str.__str__  # without quotes
 
 
+class Variable(NamedTuple):
+    """What a cube's variable has besides its one band. It is read as a stack of planes."""
+
+    name: str  # with its group's path
+    engine: str = ""
+    dims: tuple[str, ...] = ()  # in the planes' order: time if it has that, axes, rows, columns
+    axes: tuple[Dimension, ...] = ()
+    time: str = ""  # the coordinate that holds its dates
+    calendar: str = GREGORIAN
+    attributes: str = "{}"  # as JSON
+    refusal: str = ""  # why it cannot be regridded, which matters only if it is wanted
+
+
 class Header(NamedTuple):
     crs: str
     transform: Transform
@@ -41,6 +61,13 @@ class Header(NamedTuple):
     alpha: tuple[Band, ...] = ()
     classes: tuple[int, ...] = ()  # the numbers of the bands that hold class codes
     shared_nodata: str = ""  # GDAL's NODATA_VALUES, which marks a gap by all the bands together
+    edges: tuple[tuple[float, ...], ...] = ()  # of uneven columns and rows, as in `Edges`
+    variable: Variable | None = None
+
+    @property
+    def place(self) -> Hashable:
+        """Equal for headers whose pixels lie alike."""
+        return self.crs, self.transform, self.shape, self.extra_rows, self.edges
 
 
 class Location(NamedTuple):
@@ -52,6 +79,7 @@ class Location(NamedTuple):
     version: str = ""  # changes when its pixels may have
     sidecars: tuple[Stamped, ...] = ()
     public: bool = False  # read from AWS unsigned, whatever the environment says
+    is_zarr: bool = False  # a folder, whose size and version stand for all its objects
 
     @property
     def name(self) -> str:
@@ -66,6 +94,26 @@ class SourceFile(NamedTuple):
     touched: int = 0  # when its local files last changed, by the clock that cannot be set
     digest: str = ""  # of their bytes, kept once that clock has moved and their versions have not
     problem: str = ""  # why it could not be opened; its header is then only a guess
+    steps: tuple[int, ...] = ()  # its dates, in the order of its planes
+    versions: tuple[int, ...] = ()  # of each step, where those can be told apart
+    identity: int = 0  # the hash of its `content` when that last changed, so that it can move
+    checksum: str = ""  # of its bytes, by which a copy of it is known
+    gone: bool = False  # whether the store alone now has its steps
+
+    @property
+    def name(self) -> str:
+        variable = self.header.variable
+        if not variable:
+            return self.location.name
+        return f"{without_subdataset(self.location)[0].name}:{variable.name}"
+
+    @property
+    def fingerprint(self) -> int:
+        return self.identity or xxh3_64_intdigest(self.content.encode())
+
+    @property
+    def step_versions(self) -> tuple[int, ...]:
+        return self.versions or (self.fingerprint,) * len(self.steps)
 
     @property
     def parts(self) -> list[Stamped]:
@@ -89,20 +137,12 @@ class SourceFile(NamedTuple):
         members = tuple((url, str((size, version))) for url, size, version in self.members)
         geometry = header.crs, header.transform, tuple(_BandText(_BAND % b) for b in header.bands)
         text = repr((where.name, where.size, where.version, self._masks, members, geometry))
-        return text + header.shared_nodata + self.digest + self.problem
+        variable = header.variable.name if header.variable else ""
+        return text + header.shared_nodata + variable + self.digest + self.problem
 
 
-def from_json(content: Any) -> list[SourceFile]:
-    def frozen(item: Any) -> Any:
-        return tuple(map(frozen, item)) if isinstance(item, list) else item
-
-    def file(location: Any, fields: Any, members: Any, *rest: Any) -> SourceFile:
-        header = Header(*fields)
-        bands, alpha = (tuple(Band(*b) for b in some) for some in (header.bands, header.alpha))
-        if not rest:  # the first edition kept each member's size and version as one text
-            members = tuple((url, *ast.literal_eval(stamp)) for url, stamp in members)
-        return SourceFile(
-            Location(*location), header._replace(bands=bands, alpha=alpha), members, *rest
-        )
-
-    return [file(*fields) for fields in frozen(content)]
+def without_subdataset(location: Location) -> tuple[Location, str | None]:
+    """A cube's file, and the variable in a name such as `NETCDF:"file.nc":sst`."""
+    if location.form != "{}" and (match := _SUBDATASET.fullmatch(location.form)):
+        return location._replace(form=match[1]), match[2].strip("/")
+    return location, None

@@ -76,6 +76,11 @@ def is_usual_marker(values: NDArray) -> NDArray[np.bool_]:
     return np.isin(rounded, np.array([*USUAL_MARKERS, -_VAST, _VAST], np.float32))
 
 
+def check_planes_declared(name: str, raw: NDArray, invalid: NDArray[np.bool_]) -> None:
+    for values, absent in zip(raw, invalid, strict=True):
+        check_declared(name, values[~absent] if absent.any() else values)
+
+
 def check_declared(name: str, values: NDArray) -> None:
     """Raise if one band's valid pixels hold a usual marker for gaps, far from all the others."""
     if not values.size:

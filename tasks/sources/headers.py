@@ -10,6 +10,7 @@ from rasterio.enums import ColorInterp
 from subzarr.errors import InputError, some
 from subzarr.layout.grid.types import Floats
 from subzarr.tasks.regrid.frames import Transform, full_turn, plane_bounds, transformer
+from subzarr.tasks.sources import access
 from subzarr.tasks.sources.classes import class_bands
 from subzarr.tasks.sources.files import HEADER_EDITION, LONLAT, Band, Header, Location, SourceFile
 from subzarr.tasks.sources.footprints import footprint
@@ -25,21 +26,22 @@ def read_header(location: Location, source_crs: str | None, lister: Lister) -> S
     with open_raster(files := files_to_explore(location)) as raster:
         name = location.name
         if not raster.count:
-            inside = [
-                f'NETCDF:"{location.url}":{sub.rpartition(":")[2]}' for sub in raster.subdatasets
-            ]
-            inside = inside if raster.driver == "netCDF" else raster.subdatasets
+            inside = some(raster.subdatasets, 20)
+            raise InputError(f"{name} holds subdatasets; name one as the source: {inside}")
+        if raster.transform.is_identity and (raster.gcps[0] or raster.rpcs):
             raise InputError(
-                f"{name} holds subdatasets; name one as the source: {some(inside, 20)}"
+                f"{name} is placed by ground control points or RPCs, and not on a grid; "
+                "warp it first, as with gdalwarp"
             )
-        if not raster.crs and not source_crs:
+        own_crs = raster.crs.to_wkt() if raster.crs else _crs_beside(location)
+        if not own_crs and not source_crs:
             raise InputError(f"{name} has no CRS; say what it is with --source-crs")
         if raster.transform.is_identity or raster.transform.is_degenerate:
             raise InputError(f"{name} has no geotransform; give it one, as with gdalwarp")
         if "complex" in raster.dtypes[0]:
             raise InputError(f"{name} holds complex numbers; convert it to amplitude or phase")
         try:
-            crs = earth_crs(raster.crs.to_wkt() if raster.crs else source_crs)
+            crs = earth_crs(own_crs or source_crs)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         transform: Transform = tuple(raster.transform)[:6]
@@ -66,6 +68,12 @@ def read_header(location: Location, source_crs: str | None, lister: Lister) -> S
     return SourceFile(location, header, members, HEADER_EDITION)
 
 
+def _crs_beside(location: Location) -> str | None:
+    """GDAL reads a world file for any format, but a .prj for only a few."""
+    urls = (url for url, _, _ in location.sidecars if url.lower().endswith(".prj"))
+    return next((access.fetch(url).decode("utf-8-sig", "replace").strip() for url in urls), None)
+
+
 def check_degrees(name: str, crs: str, bounds: Floats) -> None:
     west, south, _, north = bounds
     if (turn := full_turn(crs)) and max(abs(south + north) * 2, abs(west) / 4) > turn:
@@ -76,16 +84,13 @@ def check_degrees(name: str, crs: str, bounds: Floats) -> None:
 
 def _bands(raster: rasterio.DatasetReader) -> tuple[Band, ...]:
     nodata = [None if value is None else repr(value) for value in raster.nodatavals]
-    names = list(raster.descriptions)
-    if raster.count == 1 and not names[0]:
-        names = [raster.tags(1).get("NETCDF_VARNAME")]
     fields = (
         raster.indexes,
         raster.dtypes,
         nodata,
         raster.scales,
         raster.offsets,
-        names,
+        raster.descriptions,
         raster.units,
     )
     return tuple(Band(*band) for band in zip(*fields, strict=True))

@@ -17,7 +17,7 @@ from fsspec.utils import glob_translate
 from subzarr.errors import AccessError, InputError
 from subzarr.layout.retries import attempt
 from subzarr.layout.targets import is_local, is_web
-from subzarr.tasks.sources import access, names
+from subzarr.tasks.sources import access, names, zarr_stores
 from subzarr.tasks.sources.access import Stamp
 from subzarr.tasks.sources.files import Location, Stamped
 
@@ -62,19 +62,26 @@ class Lister:
         return source.lower().endswith(names.NOT_RASTERS) and Path(source).is_file()
 
     def _contents(self, url: str) -> list[Location]:
-        """The file at a URL, or the rasters under it."""
+        """The file or Zarr store at a URL; or the rasters under it, or else the Zarr stores."""
         if is_local(url) and Path(url).is_dir():
-            files = (f"{folder}/{name}" for folder, inside in _walk(url) for name in inside)
-            return [self.locate(file) for file in files if names.is_raster(file[len(url) :])]
+            if zarr_stores.is_root(url):
+                return _stores([url])
+            files = [f"{folder}/{name}" for folder, inside in _walk(url) for name in inside]
+            rasters = [self.locate(file) for file in files if names.is_raster(file[len(url) :])]
+            return rasters or _stores(zarr_stores.roots_among(files))
         if url.lower().endswith(names.NOT_RASTERS):
             return []
+        is_plain = "?" not in url and not names.is_raster(posixpath.basename(url))
+        if is_web(url) and is_plain and zarr_stores.is_root(url):
+            return _stores([url])
         if is_local(url) or is_web(url) or names.is_raster(posixpath.basename(url)):
             if (location := self.locate(url)).version:
                 return [location]
             if is_local(url) or is_web(url):
                 return []
         if under := access.find(url):
-            return _locations(under, (file for file in under if names.is_raster(file[len(url) :])))
+            rasters = _locations(under, (f for f in under if names.is_raster(f[len(url) :])))
+            return rasters or _stores(zarr_stores.roots_among(under))
         return [self.locate(url)] if any(access.stamp(url)) else []
 
     def _matches(self, pattern: str) -> list[Location]:
@@ -88,6 +95,8 @@ class Lister:
         else:
             under, matches = access.find(folder, start), re.compile(glob_translate(rest)).match
             found = _locations(under, (file for file in under if matches(file[len(folder) + 1 :])))
+            roots = zarr_stores.roots_among(under)
+            found += _stores(root for root in roots if matches(root[len(folder) + 1 :]))
         return [
             location
             for location in found
@@ -96,6 +105,10 @@ class Lister:
                 names.SKIPPED.search(rest) or not names.SKIPPED.search(location.url[len(folder) :])
             )
         ]
+
+
+def _stores(urls: Iterable[str]) -> list[Location]:
+    return [zarr_stores.locate(url) for url in urls if not zarr_stores.holds_cells(url)]
 
 
 def is_pattern(url: str) -> bool:

@@ -9,12 +9,13 @@ from subzarr.layout.targets import absolute, check_no_secret
 RASTERS = (
     ".tif", ".tiff", ".hgt", ".vrt", ".nc", ".nc4", ".jp2", ".img", ".asc", ".dem", ".dt0", ".dt1",
     ".dt2", ".bil", ".bsq", ".flt", ".grd", ".grib", ".grib2", ".grb", ".grb2", ".h5", ".zip",
+    ".hdf5", ".he5", ".cdf",
 )  # fmt: skip
 SIDECARS = (
     ".xml", ".tfw", ".tifw", ".wld", ".pgw", ".jgw", ".j2w", ".prj", ".hdr", ".msk", ".aux", ".ovr",
     ".vat.dbf",
 )  # fmt: skip
-NOT_RASTERS = (*SIDECARS, ".rrd", ".txt", ".md", ".json", ".pdf", ".kml", ".html", ".md5")
+NOT_RASTERS = (*SIDECARS, ".rrd", ".txt", ".md", ".json", ".pdf", ".kml", ".html", ".md5", ".idx")
 SKIPPED = re.compile(r"(^|/)(AUXFILES/|PREVIEW/|__MACOSX/|\.)", re.I)
 
 _SELF_CONTAINED = (".tif", ".tiff", ".hgt", ".jp2", ".zip")

@@ -218,12 +218,7 @@ def open_raster(files: Files) -> Iterator[rasterio.DatasetReader]:
             for variable, value in _context.items():
                 stack.callback(variable.reset, variable.set(value))
             stack.enter_context(rasterio.Env(session=DummySession(), **_SETTINGS))
-            if names.needs_a_real_file(location.name) and not is_local(location.url):
-                name = location.url.partition("?")[0].rpartition("/")[2]
-                copy = rasterio.MemoryFile(access.fetch(location.url), filename=name)
-                path = stack.enter_context(copy).name
-            else:
-                path = files.path_of(location.url)
+            path = files.path_of(location.url)
             yield stack.enter_context(rasterio.open(location.form.replace("{}", path)))
     except (RasterioError, OSError) as error:
         files.errors.append(error)

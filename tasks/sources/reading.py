@@ -1,94 +1,39 @@
 """Decoding rasters a piece at a time, each piece once, into a bounded cache."""
 
 import math
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import rasterio
-from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from subzarr.cache import ArrayCache
 from subzarr.errors import SourceError
-from subzarr.layout.grid.types import Bounds
-from subzarr.methods.overlaps import MAX_WIDTH, Pixels
+from subzarr.extras import needs_extra
+from subzarr.methods.overlaps import Pixels
 from subzarr.tasks.cores import check_stop, waiting
-from subzarr.tasks.regrid.frames import Transform
 from subzarr.tasks.sources import gaps
 from subzarr.tasks.sources.files import Header, SourceFile
-from subzarr.tasks.sources.footprints import footprint
-from subzarr.tasks.sources.gaps import Nodata
 from subzarr.tasks.sources.opening import Files, open_raster
+from subzarr.tasks.sources.pieces import Piece, Reading, as_pixels, scaled
 
 CACHE_BYTES = 256 << 20
-_PIECE_VALUES = 2048 * 2048
 
-_cache = ArrayCache(CACHE_BYTES)
-_decoding: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
-_lock = threading.Lock()
+Decoder = Callable[[Piece, Reading], Pixels]
+Part = tuple[SourceFile, tuple[int, ...]]  # some bands of a raster, or planes of a variable
 
-
-class Piece(NamedTuple):
-    """A fixed window of a file. Windows never depend on the column, so neither do values."""
-
-    file: SourceFile
-    row: int
-    col: int
-    shape: tuple[int, int]
-
-    @property
-    def transform(self) -> Transform:
-        a, b, c, d, e, f = self.file.header.transform
-        return a, b, c + a * self.col + b * self.row, d, e, f + d * self.col + e * self.row
-
-    @property
-    def box(self) -> Bounds:
-        header = self.file.header
-        if self.shape == _full_shape(header):
-            return header.box
-        return footprint(header.crs, self.transform, self.shape)
-
-
-class Reading(NamedTuple):
-    """What to take from each file."""
-
-    bands: tuple[int, ...]
-    nodata: Nodata
-    dtype: str
-    run: str = ""  # decoded pixels serve only this run: a later one must see the files afresh
-
-
-def _full_shape(header: Header) -> tuple[int, int]:
-    return header.shape[0] + header.extra_rows, header.shape[1]
-
-
-def pieces(file: SourceFile, bands: int) -> Iterator[Piece]:
-    """The file in windows of whole blocks, as far as those are of a useful size."""
-    (height, width), values = _full_shape(file.header), max(_PIECE_VALUES // bands, 1 << 16)
-    if height * width <= values and width <= MAX_WIDTH:
-        yield Piece(file, 0, 0, (height, width))
-        return
-    block_rows, block_cols = file.header.block
-    cols = min(width, MAX_WIDTH)
-    if block_cols < width:
-        cols = min(_whole_blocks(math.isqrt(values), block_cols), cols)
-    rows = _whole_blocks(max(values // cols, 1), block_rows)
-    for row in range(0, height, rows):
-        for col in range(0, width, cols):
-            yield Piece(file, row, col, (min(rows, height - row), min(cols, width - col)))
-
-
-def _whole_blocks(size: int, block: int) -> int:
-    return size if block > 4 * size else max(size // block, 1) * block
+_cache = ArrayCache[Pixels](CACHE_BYTES)
 
 
 def decode_file(piece: Piece, reading: Reading) -> Pixels:
     file, header, name = piece.file, piece.file.header, piece.file.location.name
     if file.problem:
         raise SourceError(file.problem)
+    if header.variable:
+        with needs_extra("netcdf", name):
+            from subzarr.tasks.sources.cubes.cube_files import decode_cube
+
+        return decode_cube(piece, reading)
     top = min(piece.row, header.shape[0] - 1)
     rows = min(piece.shape[0], header.shape[0] - top)
     window = Window(piece.col, top, piece.shape[1], rows)
@@ -96,36 +41,13 @@ def decode_file(piece: Piece, reading: Reading) -> Pixels:
         _check_unchanged(name, header, raster)
         raw = raster.read(reading.bands, window=window)
         invalid = gaps.invalid_pixels(raster, header, raw, window, reading.bands, reading.nodata)
-    pixels = physical_values(file, raw, invalid, reading)
+    if not reading.nodata.rest_is_data:
+        gaps.check_planes_declared(name, raw, invalid)
+    bands = {band.number: band for band in header.bands + header.alpha}
+    values = scaled(raw, [bands[number] for number in reading.bands], reading)
+    pixels = as_pixels(name, values, invalid, reading)
     if rows < piece.shape[0]:
         pixels = np.pad(pixels, ((0, 0), (0, piece.shape[0] - rows), (0, 0)), "edge")
-    return pixels
-
-
-def physical_values(
-    file: SourceFile, raw: NDArray, invalid: NDArray[np.bool_], reading: Reading
-) -> Pixels:
-    """`raw`, which may be overwritten, scaled and with NaN for gaps. Doubtful pixels raise."""
-    header, name = file.header, file.location.name
-    if not reading.nodata.rest_is_data:
-        for values, absent in zip(raw, invalid, strict=True):
-            gaps.check_declared(name, values[~absent] if absent.any() else values)
-    scaling = {band.number: (band.scale, band.offset) for band in header.bands + header.alpha}
-    scales, offsets = np.array([scaling[number] for number in reading.bands]).T[:, :, None, None]
-    if (scales != 1).any() or offsets.any():
-        raw = raw * scales + offsets
-    with np.errstate(over="ignore"):
-        pixels = raw.astype(reading.dtype, copy=False)
-    if raw.itemsize == 8:
-        exact = raw.dtype.kind != "f" and reading.dtype == "float64"
-        lost = (np.abs(pixels) >= 2.0**53 if exact else np.isinf(pixels)) & ~invalid
-        if lost.any():
-            raise SourceError(
-                f"{name} holds {raw[lost][0]}, which is too large; "
-                "if it marks a gap, give it as --nodata"
-            )
-    if invalid.any():
-        pixels[invalid] = np.nan
     return pixels
 
 
@@ -143,28 +65,28 @@ def _check_unchanged(name: str, header: Header, raster: rasterio.DatasetReader) 
         raise SourceError(f"{name} is not the raster that was planned: its bands have changed")
 
 
-Decoder = Callable[[Piece, Reading], Pixels]
+def read(
+    window: Piece, parts: Sequence[Part], reading: Reading, decode: Decoder = decode_file
+) -> Pixels:
+    """Physical values (planes, rows, columns), NaN where not valid. The array is shared.
 
-
-def read(piece: Piece, reading: Reading, decode: Decoder = decode_file) -> Pixels:
-    """Physical values (bands, rows, columns), NaN where not valid. The array is shared."""
+    The planes are those of `parts`, whose files all lie where the `window`'s does.
+    """
     check_stop()
-    key = piece.file.location.name, *piece[1:], repr(reading)
-    if (pixels := _cache.get(key)) is not None:
-        return pixels
-    with _lock:
-        turn = _decoding.setdefault(key, threading.Semaphore())
-    if not turn.acquire(blocking=False):
-        with waiting():
-            turn.acquire()
-    try:
-        if (pixels := _cache.get(key)) is None:
-            _cache.put(key, pixels := decode(piece, reading))
-        return pixels
-    finally:
-        turn.release()
+
+    def stack() -> Pixels:
+        found = [decode(window._replace(file=f), reading._replace(bands=b)) for f, b in parts]
+        return np.concatenate(found) if len(found) > 1 else found[0]
+
+    key = (
+        tuple((file.name, bands) for file, bands in parts),
+        *window[1:],
+        repr(reading),
+        reading.run,
+    )
+    return _cache.made(key, stack, waiting)
 
 
-def forget(reading: Reading) -> None:
+def forget(run: str) -> None:
     """Free the pixels of a run that is over."""
-    _cache.drop_where(lambda key: key[-1] == repr(reading))
+    _cache.drop_where(lambda key: key[-1] == run)

@@ -1,13 +1,16 @@
 """A remote file as a seekable one, read by ranges."""
 
 import io
+from functools import lru_cache
+from typing import Any
 
 from subzarr.errors import SourceError, SubzarrError
 from subzarr.tasks.sources import access
+from subzarr.tasks.sources.files import Location
 
 _READ_AHEAD = 1 << 18
 _HEADER_READ = 4096  # a longer read is for pixels
-_WHOLE_FILE = 1 << 23  # up to this size one request costs less than several ranges
+WHOLE_FILE = 1 << 23  # up to this size one request costs less than several ranges
 
 
 class RemoteFile(io.RawIOBase):
@@ -51,14 +54,58 @@ class RemoteFile(io.RawIOBase):
         return self._data[start - self._start : end - self._start]
 
     def _fill(self, start: int, end: int) -> None:
-        if self._size <= _WHOLE_FILE and end - start > _HEADER_READ:
+        if self._size <= WHOLE_FILE and end - start > _HEADER_READ:
             start, end = 0, self._size
         ahead = _READ_AHEAD
         if end - start < _READ_AHEAD and 0 <= start - self._start <= len(self._data):
-            ahead = min(max(2 * len(self._data), ahead), _WHOLE_FILE)  # as through an archive
+            ahead = min(max(2 * len(self._data), ahead), WHOLE_FILE)  # as through an archive
         end = min(max(end, start + ahead), self._size)
-        data = access.fetch(self._url, self._public, start, end)
-        if len(data) not in (end - start, self._size):
-            raise SourceError(f"{self._url} has changed since it was listed; run again")
-        # Some web servers answer any range with the whole file.
-        self._start, self._data = 0 if len(data) == self._size else start, data
+        self._start, self._data = _fetch(self._url, self._size, self._public, start, end)
+
+
+class RangedFile(io.RawIOBase):
+    """For HDF5, whose metadata is scattered. Small reads share blocks, which outlast this."""
+
+    def __init__(self, location: Location) -> None:
+        self._location, self._position = location, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = (0, self._position, self._location.size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, out = self._position, memoryview(buffer).cast("B")
+        end = max(min(start + len(out), self._location.size), start)
+        if end - start > _READ_AHEAD // 4:
+            out[: end - start] = fetch_range(self._location, start, end)
+        elif end > start:
+            blocks = range(start // _READ_AHEAD, (end - 1) // _READ_AHEAD + 1)
+            data = b"".join(_block(self._location, number) for number in blocks)
+            out[: end - start] = data[start % _READ_AHEAD :][: end - start]
+        self._position = end
+        return end - start
+
+
+@lru_cache(128)
+def _block(location: Location, number: int) -> bytes:
+    start = number * _READ_AHEAD
+    return fetch_range(location, start, min(start + _READ_AHEAD, location.size))
+
+
+def fetch_range(location: Location, start: int, end: int) -> bytes:
+    offset, data = _fetch(location.url, location.size, location.public, start, end)
+    return data[start - offset : end - offset]
+
+
+def _fetch(url: str, size: int, public: bool, start: int, end: int) -> tuple[int, bytes]:
+    """Bytes, and where they start: some web servers answer any range with the whole file."""
+    data = access.fetch(url, public, start, end)
+    if len(data) not in (end - start, size):
+        raise SourceError(f"{url} has changed since it was listed; run again")
+    return 0 if len(data) == size else start, data

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -71,13 +71,15 @@ class Measure:
 
     verb: ClassVar[str] = "measure"
     url: str
+    dataset: str
     run: str
 
-    def __call__(self, column: int) -> dict[str, Fit]:
-        store = opened(self.url, self.run)
+    def __call__(self, segment: int) -> dict[str, Fit]:
+        store = opened(self.url, self.dataset, self.run)
         fits = {
-            name: fit_of(layer, store.read_column(column, name))
+            name: fit_of(layer, store.read_segment(segment, name))
             for name, layer in store.layers.items()
+            if store.arrays[name].has(segment)
         }
         return {name: fit for name, fit in fits.items() if fit}
 
@@ -104,9 +106,7 @@ def narrowed(layer: Layer, fit: Fit | None) -> tuple[Layer, str]:
         if (best.step, best.offset) != (1, 0)
         else ""
     )
-    return Layer(
-        layer.dtype, layer.fill, layer.method, layer.attributes, packing
-    ), f"is now {best.dtype}{steps}."
+    return replace(layer, packing=packing), f"is now {best.dtype}{steps}."
 
 
 def _packings(unit: float, span: Span) -> list[Packing]:

@@ -1,4 +1,4 @@
-"""One column's worth of work. Each kind is a small value that can be sent to any worker."""
+"""What every kind of work has in common."""
 
 from functools import lru_cache
 from typing import ClassVar, Protocol, TypeVar
@@ -14,10 +14,10 @@ class Work(Protocol[Result_co]):
 
     verb: ClassVar[str]
 
-    def __call__(self, column: int) -> Result_co: ...
+    def __call__(self, segment: int, /) -> Result_co: ...
 
 
 @lru_cache(8)
-def opened(url: str, run: str) -> ColumnStore:
-    """A store, opened once in each process for a run."""
-    return ColumnStore(Target(url), "r+")
+def opened(url: str, dataset: str, run: str) -> ColumnStore:
+    """One dataset of a store, opened once in each process for a run."""
+    return ColumnStore(Target(url), "r+").only(dataset)

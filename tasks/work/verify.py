@@ -1,6 +1,7 @@
 """Checking a stored column: by decoding it, or by regridding it again."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -8,12 +9,13 @@ from numpy.typing import NDArray
 
 from subzarr.errors import DamagedError
 from subzarr.layout.format.metadata import Array
-from subzarr.layout.store import ColumnStore, decode_column, hash_tree
+from subzarr.layout.store import ColumnStore, decode_segment, hash_tree
 from subzarr.tasks.cores import waiting
 from subzarr.tasks.planning.reference import PlanRef
-from subzarr.tasks.sources.catalog import is_unchanged
+from subzarr.tasks.sources.versions import is_unchanged
 from subzarr.tasks.work.compute import compute
 from subzarr.tasks.work.protocol import opened
+from subzarr.tasks.work.write import checksum_of
 
 _ROUNDING = 1e-4  # of a column's range: how far two processors' arithmetic may differ
 _FLIPS = 1e-5  # of its cells: those that such rounding may push over a threshold
@@ -27,7 +29,7 @@ class Damage(NamedTuple):
 class Inspection(NamedTuple):
     """One object as it was read back: its hash and size, or what is wrong with it."""
 
-    column: int
+    segment: int
     layer: str
     hash: str | None = None
     bytes: int | None = None
@@ -35,63 +37,92 @@ class Inspection(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One layer of a column, set against its sources."""
+    """One layer of a segment, set against its sources."""
 
-    column: int
+    segment: int
     layer: str
     damage: Damage | None
 
 
 @dataclass(frozen=True)
 class ReadBack:
-    """Decode each of a column's objects."""
+    """Decode each of a segment's objects."""
 
     verb: ClassVar[str] = "verify"
     url: str
+    dataset: str
     run: str
 
-    def __call__(self, column: int) -> list[Inspection]:
-        store = opened(self.url, self.run)
-        return [_inspect(store, array, column) for array in store.arrays.values()]
+    def __call__(self, segment: int) -> list[Inspection]:
+        store = opened(self.url, self.dataset, self.run)
+        return [_inspect(store, a, segment) for a in store.arrays.values() if a.has(segment)]
 
 
-def _inspect(store: ColumnStore, array: Array, column: int) -> Inspection:
+@dataclass(frozen=True)
+class Checksum:
+    """A segment with the checksum of its objects, for a run that has just written them."""
+
+    verb: ClassVar[str] = "verify"
+    url: str
+    dataset: str
+    run: str
+
+    def __call__(self, segment: int) -> tuple[int, int]:
+        store = opened(self.url, self.dataset, self.run)
+        with waiting():
+            found = [
+                store.target.get(a.key(segment)) for a in store.arrays.values() if a.has(segment)
+            ]
+        return segment, checksum_of(filter(None, found))
+
+
+def _inspect(store: ColumnStore, array: Array, segment: int) -> Inspection:
     # Storage with no listings refuses a missing object.
     get = store.target.get if store.target.can_list else store.target.peek
     with waiting():
-        data = get(key := array.key(column))
+        data = get(key := array.key(segment))
     if data is None:
-        return Inspection(column, array.name, damage=Damage("missing", f"{key} is missing"))
+        return Inspection(segment, array.name, damage=Damage("missing", f"{key} is missing"))
     try:
-        values = decode_column(array, column, data)
+        values = decode_segment(array, segment, data)
     except DamagedError as error:
-        return Inspection(column, array.name, damage=Damage("decode", str(error)))
-    return Inspection(column, array.name, hash_tree(array).column(column, values).hex(), len(data))
+        return Inspection(segment, array.name, damage=Damage("decode", str(error)))
+    digest = hash_tree(array).column(array.layout.column_of(segment), values).hex()
+    return Inspection(segment, array.name, digest, len(data))
 
 
 @dataclass(frozen=True)
 class Recompute:
-    """Regrid a column again, unless its sources have changed since the store recorded them."""
+    """Regrid a segment again, but for steps whose sources have changed since they were recorded."""
 
     verb: ClassVar[str] = "recompute"
     plan_ref: PlanRef
 
-    def __call__(self, column: int) -> list[Comparison]:
+    def __call__(self, segment: int) -> list[Comparison]:
         store, plan = self.plan_ref.load()
-        files = {plan.pieces[number].file for number in plan.piece_numbers(column)}
-        if not all(map(is_unchanged, files)):
-            return []
-        expected = compute(plan, column).values
-        return [_compare(store, column, name, values) for name, values in expected.items()]
+        column, found, unchanged = store.layout.column_of(segment), [], cache(is_unchanged)
+        for field in plan.fields(segment):
+            slots = plan.slots(field, segment)
+            claims = plan.claims(column, field, slots)
+            steps = [i for i, own in enumerate(claims) if all(unchanged(c.file) for _, c in own)]
+            if not any(claims[i] for i in steps) and any(claims):
+                continue
+            for name, values in compute(
+                plan, column, field, [slots[i] for i in steps]
+            ).values.items():
+                stored = store.read_segment(segment, name)
+                stored = stored[steps] if field.is_series else stored
+                found.append(_compare(store.arrays[name], segment, stored, values))
+        return found
 
 
-def _compare(store: ColumnStore, column: int, name: str, values: NDArray) -> Comparison:
-    layer = store.layers[name]
-    stored = layer.as_floats(store.read_column(column, name))
-    spread = np.fmax.reduce(values, initial=-np.inf) - np.fmin.reduce(values, initial=np.inf)
-    slack = _ROUNDING * max(float(spread), 0) + (layer.packing.max_error if layer.packing else 0)
-    wrong = (~np.isclose(stored, values, 1e-6, slack, equal_nan=True)).sum()
-    if wrong <= _FLIPS * len(values):
-        return Comparison(column, name, None)
-    cause = f"{wrong:,} cells of {store.arrays[name].key(column)} are not what the sources give"
-    return Comparison(column, name, Damage("recompute", cause))
+def _compare(array: Array, segment: int, stored: NDArray, values: NDArray) -> Comparison:
+    layer = array.layer
+    highest = np.fmax.reduce(values, -1, keepdims=True, initial=-np.inf)
+    spread = np.maximum(highest - np.fmin.reduce(values, -1, keepdims=True, initial=np.inf), 0)
+    slack = _ROUNDING * spread + (layer.packing.max_error if layer.packing else 0)
+    wrong = (~np.isclose(layer.as_floats(stored), values, 1e-6, slack, equal_nan=True)).sum(axis=-1)
+    if wrong.max() <= _FLIPS * values.shape[-1]:
+        return Comparison(segment, array.name, None)
+    cause = f"{wrong.sum():,} cells of {array.key(segment)} are not what the sources give"
+    return Comparison(segment, array.name, Damage("recompute", cause))

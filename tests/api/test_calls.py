@@ -89,8 +89,8 @@ def test_a_store_describes_itself(tmp_path, cli):
 def test_a_store_offers_only_what_users_call(tmp_path):
     store = subzarr.create(tmp_path, subzarr.Layout(7, 4), {"a": "u1"})
     assert {name for name in dir(store) if name[0] != "_"} == {
-        "attributes", "layers", "layout", "overviews", "read", "read_column", "sample",
-        "stored_columns", "to_xarray", "url", "write_column",
+        "add_layer", "attributes", "coordinates", "datasets", "layers", "layout", "overviews",
+        "read", "read_column", "sample", "stored_columns", "to_xarray", "url", "write_column",
     }  # fmt: skip
 
 

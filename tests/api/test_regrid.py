@@ -13,7 +13,7 @@ from rasterio import Affine
 import subzarr
 from subzarr.errors import InputError, SourceError
 from subzarr.methods import METHODS
-from subzarr.tasks.sources import reading
+from subzarr.tasks.sources import pieces
 from tests.helpers import build, noise, raster, valid
 
 WHERE = Affine(0.01, 0, 10, 0, -0.01, 47)
@@ -45,7 +45,7 @@ def labelled(values, where=WHERE, crs="EPSG:4326", **attributes):
     return xarray.DataArray(values, coordinates, ("band", "y", "x"), attrs=attributes)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "fractions"])
 def test_the_same_bits_as_a_build(tmp_path, method):
     pixels = (noise(60, 70) // 10).astype("i2")
     pixels[20:40, 10:30] = -1
@@ -64,7 +64,7 @@ def test_the_same_bits_as_a_build(tmp_path, method):
 
 
 def test_an_array_of_many_pieces_in_another_crs(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_PIECE_VALUES", 1 << 16)
+    monkeypatch.setattr(pieces, "_PIECE_VALUES", 1 << 16)
     pixels, where = noise(40, 5000), Affine(30, 0, 6e5, 0, -30, 51e5)
     path = raster(tmp_path / "a.tif", pixels, where[:6], "EPSG:32632")
     dataset = subzarr.regrid(pixels, transform=where, crs=rasterio.CRS.from_epsg(32632), level=10)
@@ -97,8 +97,12 @@ def test_leading_dimensions_names_and_units_stay(tmp_path):
         with_data(dataset.sel(band=2), "heat"), with_data(subzarr.regrid(pixels[1] * 2, **HERE))
     )
     assert dataset["heat_coverage"].max() == 1
-    with pytest.raises(InputError, match="dimension 'band'"):
+    assert (
         subzarr.write(tmp_path / "s", dataset)
+        .to_xarray()
+        .sel(cell_ids=heat["cell_ids"])
+        .equals(dataset)
+    )
 
 
 @pytest.mark.parametrize("method", ["mean", "mode"])
@@ -123,7 +127,7 @@ def test_a_slice_is_placed_by_its_coordinates():
     where = WHERE * Affine.translation(4.5, 10) * Affine.scale(2, 1)
     expected = subzarr.regrid(pixels[0, 10:, 5::2], transform=where, crs=4326, level=8)
     sliced = subzarr.regrid(labelled(pixels)[0, 10:, 5::2], level=8)
-    xarray.testing.assert_allclose(sliced, expected, atol=1e-3)
+    xarray.testing.assert_allclose(sliced.drop_vars("band"), expected, atol=1e-3)
 
 
 def test_an_area_keeps_the_cells_whose_centres_are_in_it(tmp_path):

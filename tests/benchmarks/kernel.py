@@ -12,7 +12,7 @@ import subzarr
 from subzarr.infra.synthetic import terrain
 from subzarr.methods import METHODS
 from subzarr.store import column_store
-from subzarr.tasks.regrid.cell_values import regrid_subtree
+from subzarr.tasks.regrid.cell_values import Reduction, regrid_subtree
 from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.subtree import Subtree
 from subzarr.tasks.sources.copernicus import tile_header
@@ -47,7 +47,8 @@ def tiles_under(column):
 
 
 def values(column, rasters, **options):
-    return regrid_subtree(Subtree(GRID, column, 5, 12), rasters, **options)[0].values
+    subtree = Subtree(GRID, column, 5, 12)
+    return regrid_subtree(subtree, rasters, [Reduction(**options)])[0].values[0]
 
 
 def kernel_time(column, rasters=None, **options):

@@ -204,7 +204,7 @@ def test_columns_that_no_build_made_are_not_overwritten(tmp_path, tiles, cli, cl
 def test_damaged_records_are_named_with_a_way_out(tmp_path, tiles, cli):
     cli("build", store := tmp_path / "s", tiles, *FEW)
     next((store / "records/payloads").iterdir()).write_bytes(b"junk")
-    assert "delete records/revisions" in cli("verify", store, status=1).err
+    assert "records/revisions, and build again" in cli("verify", store, status=1).err
     shutil.rmtree(store / "records/revisions")
     assert "Nothing to write" in cli("build", store, tiles, *FEW, "--prune").out
     (part := next((store / "records/index").iterdir())).write_bytes(b"junk")

@@ -14,6 +14,7 @@ from prefect.settings import Settings
 from prefect.settings.legacy import _get_valid_setting_names
 
 import subzarr
+from tests.cubes import daily, series
 from tests.helpers import ROOT, build, objects, start, wait_until
 
 PREFECT = [sys.executable, "-P", "-m", "prefect", "--no-prompt"]
@@ -144,3 +145,19 @@ def test_the_container_files_agree_with_the_project():
     }
     assert copied >= {"src", "flows", "tasks", "layout", "infra", "uv.lock"}
     assert all((ROOT / name).exists() for name in copied)
+
+
+@pytest.mark.slow
+def test_a_schedule_on_minio_picks_up_a_new_daily_file(tmp_path, s3, minio, prefect, monkeypatch):
+    first, second = daily(tmp_path / "days", [0, 1])
+    minio.fs.put(str(first), f"{s3}/days/{first.name}")
+    build(url := f"{s3}/s", f"{s3}/days", level=7)
+    monkeypatch.setenv("PREFECT_RUNNER_POLL_FREQUENCY", "1")
+    with (tmp_path / "log").open("w") as log:
+        process = start("serve", url, "--cron", EVERY_TEN_SECONDS, stdout=log, stderr=log)
+    with stopped_afterwards(process):
+        minio.fs.put(str(second), f"{s3}/days/{second.name}")
+        wait_until(lambda: len(deployments_of(prefect, url)) == 3, process)
+        served = deployments_of(prefect, url)["build"]
+        assert wait_until(lambda: completed(prefect, served), process)[0].auto_scheduled
+    assert series(subzarr.open(url)) == [0, 1]

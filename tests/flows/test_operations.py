@@ -95,7 +95,7 @@ def test_keys_that_expire_stop_the_run_soon_with_one_cause(
     s3, proxy, pristine, clean, cli, prefect, monkeypatch, batch, code
 ):
     computed, compute = [], write.compute
-    monkeypatch.setattr(write, "compute", lambda plan, c: computed.append(c) or compute(plan, c))
+    monkeypatch.setattr(write, "compute", lambda p, c, f: computed.append(c) or compute(p, c, f))
     proxy.fault = lambda method, path: code if len(computed) > 5 else None
     result = cli("build", s3, pristine, *MANY, "--workers", 1, "--batch", batch, "--json", status=1)
     report = json.loads(result.out)

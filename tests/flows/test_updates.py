@@ -19,6 +19,7 @@ from subzarr.layout.records.index import Index
 from subzarr.store import column_store
 from subzarr.tasks.options import Execution, Options
 from subzarr.tasks.planning.recorded import read_recorded
+from tests.cubes import saved, steps
 from tests.helpers import at, build, constant, contents, keeping_its_time, noise, objects, raster
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -161,7 +162,7 @@ def test_a_prune_that_looks_like_a_slip_changes_nothing(tmp_path, cli, slip):
 def test_a_recipes_layer_takes_no_column_by_hand(tmp_path, manifest):
     build(tmp_path / "s", constant(tmp_path / "a.tif", 1), **LEVELS)
     if not manifest:
-        (tmp_path / "s" / KEY).unlink()
+        (tmp_path / "s/records" / KEY).unlink()
     with pytest.raises(subzarr.InputError, match="made by its recipe"):
         subzarr.open(tmp_path / "s", "r+").write_column(5, np.ones(2401))
 
@@ -195,23 +196,28 @@ def test_a_narrowed_layer_is_restored_as_it_was_or_not_at_all(tmp_path, cli):
     assert "relayout again" in cli("build", url, status=1).err
 
 
+FIRST_FIELDS = {
+    "sources", "level", "ancestor_level", "grid", "method", "min_coverage", "outputs", "profile",
+    "mirror", "bbox", "region", "all_bands", "coverage", "nodata", "source_crs", "precision",
+    "overviews",
+}  # fmt: skip
+
+
 def as_first_released(url):
     """Take from a store's records all that the first release did not write."""
-    target, past = (
-        column_store(store := subzarr.open(url)).target,
-        read_recorded(column_store(store).target),
-    )
-    recipe = past.recipe.model_dump(mode="json", exclude={"amendments", "mosaic"})
+    store = column_store(subzarr.open(url))
+    past, records = read_recorded(store.target), store.records
+    recipe = past.recipe.model_dump(mode="json", include=FIRST_FIELDS)
+    recipe["outputs"] = [output[:5] for output in recipe["outputs"]]
     files = [
-        (file.location, file.header[:7], [(u, str((n, v))) for u, n, v in file.members])
+        (file.location[:6], file.header[:7], [(u, str((n, v))) for u, n, v in file.members])
         for file in past.files
     ]
-    revisions.revise(
-        target, past.revision, *(revisions.put_payload(target, p) for p in (recipe, files))
-    )
+    payloads = (revisions.put_payload(records, payload) for payload in (recipe, files))
+    revisions.revise(records, past.revision, *payloads)
     for part in (url / "records/index").iterdir():
-        pq.write_table(pq.read_table(part).drop_columns("rule"), part)
-    (url / KEY).unlink()
+        pq.write_table(pq.read_table(part).drop_columns(["rule", "block", "steps"]), part)
+    (url / "records" / KEY).unlink()
 
 
 def test_only_the_columns_that_an_old_rule_could_spoil_are_stale(tmp_path, cli):
@@ -241,8 +247,10 @@ def test_a_store_of_the_first_release_reads_as_before_and_gains_a_manifest(tmp_p
     as_first_released(tmp_path / "old")
     url = shutil.copytree(tmp_path / "old", tmp_path / "s", copy_function=shutil.copy)
     by_hand = subzarr.open(url, "r+")  # as that release allowed
-    column_store(by_hand).put(column_store(by_hand).encode_column(12036, np.full(343, 8.0)))
-    column_store(by_hand).put(column_store(by_hand).encode_column(5, np.full(343, 4.0)))
+    column_store(by_hand).put(
+        column_store(by_hand).encode_segment(12036, {"value": np.full(343, 8.0)})
+    )
+    column_store(by_hand).put(column_store(by_hand).encode_segment(5, {"value": np.full(343, 4.0)}))
     assert at(subzarr.open(url), *HERE, level=5) == 8
     cli(command, url, status=int(command == "verify"))
     store = subzarr.open(url)
@@ -252,3 +260,22 @@ def test_a_store_of_the_first_release_reads_as_before_and_gains_a_manifest(tmp_p
     constant(tmp_path / "days/3.tif", 3)
     update(url)
     assert at(subzarr.open(url), *HERE) == 3
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_cube_that_the_first_release_took_for_a_raster(tmp_path, count):
+    path = constant(tmp_path / "a.tif", 1, size=10)
+    build(url := tmp_path / "s", path, layer="rain", level=7, ancestor_level=4)
+    as_first_released(url)
+    saved(steps(range(count), [1] * count), cube := tmp_path / "a.nc")
+    records = column_store(url).records
+    past = revisions.latest_revision(records)
+    texts = (json.dumps(revisions.get_payload(records, key)) for key in past[1:3])
+    payloads = (json.loads(text.replace(str(path), str(cube))) for text in texts)
+    revisions.revise(records, past, *(revisions.put_payload(records, p) for p in payloads))
+    if count == 1:
+        assert not update(url).written and not subzarr.status(url).stale
+    else:
+        with pytest.raises(subzarr.InputError, match="it still reads, but to update it"):
+            update(url)
+    assert at(subzarr.open(url), *HERE) == 1

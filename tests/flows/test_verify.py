@@ -75,8 +75,8 @@ def test_wrong_values_with_a_true_hash_are_found_by_recomputing(
         faulty.setattr(
             write,
             "compute",
-            lambda plan, c: Computed(
-                {k: v + (c == 12036) for k, v in compute(plan, c).values.items()}, None
+            lambda plan, c, field: Computed(
+                {k: v + (c == 12036) for k, v in compute(plan, c, field).values.items()}, None
             ),
         )
         build(tmp_path / "s", pristine, level=10, ancestor_level=5)

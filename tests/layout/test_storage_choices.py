@@ -118,6 +118,18 @@ def test_stores_of_format_version_1_always_open(tmp_path, cli, name):
     assert (facts["planned"], facts["current"], facts["last_run"]["kind"]) == (3, 3, "build")
 
 
+def test_a_store_of_format_version_2_always_opens(tmp_path):
+    store = subzarr.open(shutil.copytree(ROOT / "tests/data/version2.zarr", tmp_path / "s"))
+    found = {name: values.tolist() for name, values in store.sample(10.2, 46.5).items()}
+    assert (found["cover"], found["cover_fractions"], found["mine"]) == (1, [1, 0], 9)
+    assert (found["rain"][2], found["rain"][34]) == ([2, 102], [34, 134])
+    assert str(store.coordinates["time"][34]) == "2024-02-04 00:00:00"
+    for recompute in (False, True):
+        assert subzarr.layer_hash(store, "rain", recompute) == "40beeb7144c1efd0c82a57eea73ffe5b"
+    status = subzarr.status(store)
+    assert (status.planned, status.current) == (2, 2)
+
+
 def test_a_hash_is_the_same_however_it_is_stored(tmp_path):
     stores = [store_of(tmp_path / profile, profile=profile) for profile in BUILT_IN]
     stores += [store_of(tmp_path / str(level), level=level) for level in (2, 3, 4)]

@@ -231,7 +231,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
     ("key", "old", "new", "check"),
     [
         ("zarr.json", '"igeo7"', '"h3"', "name"),
-        ("zarr.json", '"version": 1', '"version": 2', "version"),
+        ("zarr.json", '"version": 1', '"version": 3', "version"),
         ("zarr.json", '"ascending_id"', '"random"', "ancestor_order"),
         ("zarr.json", '"trailing_fill"', '"leading"', "padding"),
         ("zarr.json", "492", "491", "ancestor_count"),

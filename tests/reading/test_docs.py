@@ -1,9 +1,12 @@
 import re
 import shlex
+import subprocess
 
+import subzarr
 from subzarr.infra.synthetic import write_tiles
 from subzarr.layout.format.profiles import load_profile
-from tests.helpers import ROOT, build
+from tests.cubes import saved, series, steps
+from tests.helpers import ROOT, build, constant, noise, raster
 
 
 def blocks(page, language):
@@ -23,6 +26,38 @@ def test_the_examples_in_python_run(tmp_path, monkeypatch, prefect):
     write_tiles(tmp_path / "subzarr-demo/synthetic-tiles", [(46, 10)])
     exec("\n".join(blocks("python.md", "python")), {})
     assert (tmp_path / "alps.png").exists()
+
+
+def run_page(page, cli):
+    for language, text in re.findall(
+        r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S
+    ):
+        for words in (shlex.split(line, True) for line in text.splitlines() * (language == "sh")):
+            assert cli(*words[1:]).out if words[0] == "subzarr" else not subprocess.call(words)
+        exec(text * (language == "python"), {})
+
+
+def test_the_examples_on_cubes_run(tmp_path, monkeypatch, cli, prefect):
+    monkeypatch.chdir(tmp_path)
+    for month, days in (("02", range(55, 60)), ("03", range(60, 66))):
+        saved(steps(days, name="t2m").assign(tp=steps(days)["rain"]), f"months/{month}.nc")
+    for day in range(1, 6):
+        constant(f"days/chirps-v2.0.2024.03.0{day}.tif", day, size=10)
+    run_page("cubes.md", cli)
+    assert series(subzarr.open("rain.zarr")) == [1, 2, 3, 4, 5]
+
+
+def test_the_examples_on_datasets_run(tmp_path, monkeypatch, cli, prefect):
+    monkeypatch.chdir(tmp_path)
+    for name in ("dem", "cover", "people"):
+        raster(f"{name}.tif", (noise(20, 20) // 100).astype("u1"), (10, 47, 0.2))
+    run_page("datasets.md", cli)
+    assert list(subzarr.open("island.zarr").datasets) == [
+        "elevation",
+        "people",
+        "relief",
+        "crowded",
+    ]
 
 
 def test_the_example_profile_loads(tmp_path):

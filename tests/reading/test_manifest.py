@@ -176,7 +176,7 @@ def test_a_column_written_by_hand_is_never_hidden_by_a_manifest(tmp_path, web, c
     ids=str,
 )
 def test_a_bad_manifest_is_an_error_until_it_is_written_anew(copy, cli, prefect, change):
-    sound = json.loads((path := copy / KEY).read_bytes())
+    sound = json.loads((path := copy / "records" / KEY).read_bytes())
     path.write_bytes(change if isinstance(change, bytes) else json.dumps(sound | change).encode())
     with pytest.raises(subzarr.SubzarrError, match="manifest"):
         subzarr.open(copy).read()

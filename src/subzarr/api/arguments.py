@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from subzarr.errors import InputError, describe
-from subzarr.tasks.options import Model, Options
+from subzarr.tasks.options import Execution, Model, Options
 
 Sources = str | os.PathLike | Iterable[str | os.PathLike]
 M = TypeVar("M", bound=Model)
@@ -39,3 +39,13 @@ def recipe_options(values: Mapping[str, Any]) -> Iterator[Options]:
         json.dump(getattr(region, "__geo_interface__", region), file)
         file.flush()
         yield checked(Options, {**values, "region": file.name})
+
+
+def execution_of(workers: int | None, batch: int | None, dask: str | None) -> Execution:
+    return checked(Execution, {"workers": workers, "batch": batch, "dask": dask})
+
+
+def time_as_text(time: Any) -> str | None:
+    if isinstance(time, slice):
+        return f"{time.start or ''}/{time.stop or ''}"
+    return None if time is None else str(time)

@@ -1,15 +1,17 @@
 """A store as a file for other programs, or as a picture."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import get_args
 
 from subzarr.exports import write_export
 from subzarr.extras import needs_extra
+from subzarr.layout.format.dates import When
 from subzarr.layout.grid.regions import Box, Region
 from subzarr.layout.targets import Url
 from subzarr.store import Store, column_store
-from subzarr.tasks.options import State, as_text
+from subzarr.tasks.options import as_text, as_words
 from subzarr.tasks.planning import states
+from subzarr.tasks.planning.states import columns_by_state
 
 
 def export(
@@ -21,6 +23,8 @@ def export(
     level: int | None = None,
     crs: str | None = None,
     resolution: float | None = None,
+    layers: Iterable[str] | str | None = None,
+    time: When = None,
 ) -> str:
     """Write a GeoTIFF, GeoParquet, GeoJSON or one-dimensional Zarr, whole or not at all.
 
@@ -38,6 +42,10 @@ def export(
         Of a GeoTIFF; EPSG:4326 by default.
     resolution
         A GeoTIFF's pixel size, in the units of its CRS. By default, the cells' size.
+    layers
+        The names of those to write. By default, all.
+    time
+        As `Store.read` takes it. A table has a row for each step, and a GeoTIFF a band.
 
     Returns
     -------
@@ -51,6 +59,8 @@ def export(
         level=level,
         crs=as_text(crs),
         resolution=resolution,
+        layers=as_words(layers),
+        time=time,
     )
 
 
@@ -63,6 +73,7 @@ def plot(
     level: int | None = None,
     size: int = 1200,
     title: str | None = None,
+    time: When = None,
     status: bool = False,
 ) -> int:
     """Draw a map of a layer, or of the columns' states.
@@ -76,13 +87,15 @@ def plot(
     bbox
         (west, south, east, north) in degrees. By default, all that is written.
     layer
-        By default, the first.
+        By default, the first. With levels or classes, one of them, such as "t_850".
     level
         By default, the one that suits the picture.
     size
         The map's width in pixels, roughly.
     title
         By default, the layer's name.
+    time
+        The date of one step. By default, the last.
     status
         Draw columns by state.
 
@@ -96,9 +109,15 @@ def plot(
     opened = column_store(store)
     if not status:
         return maps.plot_layer(
-            opened, Path(out), bbox=bbox, layer=layer, level=level, size=size, title=title
+            opened,
+            Path(out),
+            bbox=bbox,
+            layer=layer,
+            level=level,
+            size=size,
+            title=title,
+            time=time,
         )
-    found = states.status(opened).states
-    by_state = {state: found.columns(state) for state in get_args(State)}
+    by_state = columns_by_state(states.status(opened, time=time))
     maps.plot_states(opened, by_state, Path(out), bbox=bbox, size=size)
     return opened.layout.ancestor_level

@@ -1,76 +1,152 @@
 """A whole plan's values in memory, at once or as Dask arrays."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array
 import numpy as np
 from numpy.typing import NDArray
 
-from subzarr import memory
+from subzarr import limits, memory
 from subzarr.errors import InputError
 from subzarr.layout.grid.regions import cells_within
 from subzarr.layout.grid.types import Cells, Integers
 from subzarr.layout.read.selections import Selection
 from subzarr.layout.targets import concurrently
 from subzarr.tasks.planning.plan import Plan
+from subzarr.tasks.planning.recipe import Field
+from subzarr.tasks.planning.sweeps import in_sweep_order, passes
 from subzarr.tasks.planning.workers import worker_count
 from subzarr.tasks.sources import reading
-from subzarr.tasks.work.compute import compute
+from subzarr.tasks.work.compute import compute, reached_cells
 
 _BYTES_PER_ID = 24  # the ranks and ids of the cells, and a copy
 
 
 def compute_cells(plan: Plan) -> Selection:
     """The cells that the sources reach, in id order."""
-    recipe, layout, names = plan.recipe, plan.recipe.layout, list(plan.recipe.layers())
-    count = plan.covered_cell_count
-    memory.check(
-        count * (_BYTES_PER_ID + 12 * len(names)),
-        f"regridding to {count:,} cells",
-        "use a coarser level, or `subzarr.build`",
-    )
-    wanted = None if recipe.area is None else cells_within(layout.grid, recipe.area, layout.level)
+    recipe, layout, shapes = plan.recipe, plan.recipe.layout, _leading_shapes(plan)
+    layers, planes = recipe.layers(), sum(map(math.prod, shapes.values()))
+    _check_fits(plan, _BYTES_PER_ID + 8 * planes)
+    # With one field and no time, the cells are noted as they are regridded.
+    finder, is_simple = _Rows(plan), not recipe.time and len(recipe.fields) == 1
+    rows = {} if is_simple else finder.by_geometry()
 
-    def regrid_column(column: int) -> Selection:
-        values, reached = compute(plan, column, note_reach=True)
-        ranks = layout.start(column) + np.flatnonzero(reached)
-        if wanted is not None:
-            ranks = np.intersect1d(ranks, (wanted & layout.ranges([column])).ranks(), True)
-        rows = ranks - layout.start(column)
-        return Selection(
-            layout.grid.unrank(ranks, layout.level), {n: values[n][rows] for n in names}
-        )
+    parts = defaultdict[int, dict[str, NDArray]](dict)
 
-    columns = plan.in_sweep_order(plan.columns)
+    def regrid_segment(fields: Sequence[Field], segment: int) -> None:
+        column = layout.column_of(segment)
+        for field in (field for field in plan.fields(segment) if field in fields):
+            found, reached = compute(plan, column, field, _slots(plan, field, segment), is_simple)
+            if is_simple:
+                rows[column] = finder.of(column, reached)
+            for name, own in found.items():
+                parts[segment][name] = own[..., rows[column]].astype(
+                    layers[name].float_dtype, copy=False
+                )
+
+    workers = worker_count(None, layout, recipe.load)
     try:
-        parts = concurrently(
-            regrid_column, columns.tolist(), worker_count(None, layout, len(names))
-        )
+        for fields in passes(plan):
+            segments = in_sweep_order(plan, plan.segments(), fields).tolist()
+            concurrently(partial(regrid_segment, fields), segments, workers)
     finally:
-        reading.forget(plan.reading)
-    if not any(len(part.cells) for part in parts):
+        reading.forget(plan.run)
+    rows = dict(sorted(rows.items()))
+    cells = _cells(plan, rows)
+    values = {
+        n: np.empty((*shape, len(cells)), layers[n].float_dtype) for n, shape in shapes.items()
+    }
+    for block in range(plan.block_count):
+        start, steps = 0, slice(block * recipe.block_length, (block + 1) * recipe.block_length)
+        for segment, kept in zip(plan.segments([block]).tolist(), rows.values(), strict=True):
+            for name, part in parts.pop(segment).items():
+                whole = values[name][steps] if recipe.field_making(name).is_series else values[name]
+                whole[..., start : start + len(kept)] = part
+            start += len(kept)
+    return Selection(cells, values)
+
+
+def defer_cells(plan: Plan) -> Selection:
+    """The same with Dask arrays, in a chunk for each segment. No pixel is read yet."""
+    layout, layers, shapes = plan.recipe.layout, plan.recipe.layers(), _leading_shapes(plan)
+    _check_fits(plan, _BYTES_PER_ID)
+    rows, values = _Rows(plan).by_geometry(), {}
+
+    def regrid_segment(field: Field, segment: int) -> dict[str, NDArray]:
+        column = layout.column_of(segment)
+        found = compute(plan, column, field, _slots(plan, field, segment)).values
+        return {n: found[n][..., rows[column]].astype(layers[n].float_dtype) for n in found}
+
+    def chunks(field: Field, segment: int) -> dict[str, Any]:
+        found = dask.delayed(partial(regrid_segment, field), pure=False)(segment)
+        steps = [len(_slots(plan, field, segment))] * field.is_series
+        shape = len(rows[layout.column_of(segment)])
+        return {
+            name: dask.array.from_delayed(
+                found[name], (*steps, *shapes[name][len(steps) :], shape), layers[name].float_dtype
+            )
+            for name in field.names
+        }
+
+    columns = [column for column, kept in rows.items() if len(kept)]
+    for field in plan.recipe.fields.values():
+        blocks = range(plan.block_count if field.is_series else 1)
+        parts = [[chunks(field, s) for s in layout.segments(columns, [b]).tolist()] for b in blocks]
+        for name in field.names if columns else ():
+            strips = [dask.array.concatenate([own[name] for own in row], -1) for row in parts]
+            values[name] = dask.array.concatenate(strips)
+    return Selection(_cells(plan, rows), values)
+
+
+def _leading_shapes(plan: Plan) -> dict[str, tuple[int, ...]]:
+    schema = plan.recipe.as_schema(steps=plan.steps)
+    return {
+        name: tuple(len(schema.dimensions[dimension].values) for dimension in layer.dimensions)
+        for name, layer in schema.layers.items()
+    }
+
+
+def _check_fits(plan: Plan, bytes_per_cell: int) -> None:
+    count, way_out = plan.covered_cell_count, "use a coarser level, Dask, or `subzarr.build`"
+    memory.check(count * bytes_per_cell, f"regridding to {count:,} cells", way_out)
+
+
+def _slots(plan: Plan, field: Field, segment: int) -> range:
+    slots = plan.slots(field, segment)
+    return slots[: len(plan.steps) - slots.start] if field.is_series else slots
+
+
+class _Rows:
+    """The rows of each column that are reached, and within the recipe's area."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, area, layout = plan, plan.recipe.area, plan.recipe.layout
+        self._wanted = None if area is None else cells_within(layout.grid, area, layout.level)
+
+    def of(self, column: int, reached: NDArray[np.bool_]) -> Integers:
+        layout, rows = self._plan.recipe.layout, np.flatnonzero(reached)
+        if self._wanted is None:
+            return rows
+        wanted = (self._wanted & layout.ranges([column])).ranks() - layout.start(column)
+        return np.intersect1d(rows, wanted, True)
+
+    def by_geometry(self) -> dict[int, Integers]:
+        plan, columns = self._plan, self._plan.columns.tolist()
+        found = concurrently(
+            lambda c: self.of(c, reached_cells(plan, c)), columns, limits.core_count()
+        )
+        return dict(zip(columns, found, strict=True))
+
+
+def _cells(plan: Plan, rows: dict[int, Integers]) -> Cells:
+    layout = plan.recipe.layout
+    if not any(map(len, rows.values())):
         raise InputError(
             f"the source reaches no cell of level {layout.level}; check the method and the area"
         )
-    parts = [parts[i] for i in columns.argsort()]
-    values = {name: np.concatenate([part.values.pop(name) for part in parts]) for name in names}
-    return Selection(np.concatenate([part.cells for part in parts]), values)
-
-
-def defer_cells(plan: Plan, cells: Cells) -> dict[str, Any]:
-    """Each layer's values for ascending `cells`, with a Dask chunk for each column."""
-    layout, layers = plan.recipe.layout, plan.recipe.layers()
-    types = {name: np.result_type(layer.dtype, np.float32) for name, layer in layers.items()}
-
-    def regrid_column(column: int, rows: Integers) -> dict[str, NDArray]:
-        values = compute(plan, column).values
-        return {name: values[name][rows].astype(dtype) for name, dtype in types.items()}
-
-    owners, rows = layout.locate(cells)
-    columns, starts = np.unique(owners, return_index=True)
-    chunks: dict[str, list[Any]] = {name: [] for name in layers}
-    for column, own in zip(columns.tolist(), np.split(rows, starts[1:]), strict=True):
-        values = dask.delayed(regrid_column, pure=False)(column, own)
-        for name, dtype in types.items():
-            chunks[name].append(dask.array.from_delayed(values[name], own.shape, dtype))
-    return {name: dask.array.concatenate(parts) for name, parts in chunks.items()}
+    ranks = np.concatenate([layout.start(column) + own for column, own in rows.items()])
+    return layout.grid.unrank(ranks, layout.level)

@@ -1,5 +1,7 @@
 """The calls that report on a plan or a store, and need no Prefect."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -11,7 +13,6 @@ from subzarr.store import Store, column_store
 from subzarr.store_info import Info, summarise_store
 from subzarr.tasks.options import Execution, State
 from subzarr.tasks.planning import states
-from subzarr.tasks.planning.states import Status
 from subzarr.tasks.planning.survey import survey
 from subzarr.tasks.planning.workers import worker_count
 
@@ -32,6 +33,7 @@ class PlanSummary:
     raw_bytes: int
     estimated_bytes: int
     notes: list[str]
+    steps: int = 0  # of a series
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class StatusSummary:
     bytes: int
     last_run: PastRun | None
     note: str | None
-    _found: Status = field(repr=False, compare=False)
+    _ids: Callable[[State], list[str]] = field(repr=False, compare=False)
 
     def ids(self, state: State) -> list[str]:
         """The ancestors' ids of the columns in a `state`, such as "missing"."""
@@ -58,7 +60,7 @@ class StatusSummary:
             raise InputError(
                 f"the state must be one of {', '.join(get_args(State))}, not {state!r}"
             )
-        return self._found.store.layout.ancestors(self._found.states.columns(state))
+        return self._ids(state)
 
 
 def plan(*sources: Sources, workers: int | None = None, **options: Any) -> PlanSummary:
@@ -72,16 +74,18 @@ def plan(*sources: Sources, workers: int | None = None, **options: Any) -> PlanS
     if not (names := source_names(sources)):
         raise InputError("name at least one source")
     with recipe_options(options) as given:
-        planned = survey(names, given, None)
+        planned = survey(names, given)
     recipe, layers = planned.recipe, planned.recipe.layers()
-    worker_count(
-        checked(Execution, {"workers": workers}).workers, recipe.layout, len(recipe.outputs)
+    worker_count(checked(Execution, {"workers": workers}).workers, recipe.layout, recipe.load)
+    sizes = {n: len(d.values) for n, d in recipe.as_schema(steps=planned.steps).dimensions.items()}
+    cell_bytes = sum(
+        layer.stored_dtype.itemsize * math.prod(sizes[name] for name in layer.dimensions)
+        for layer in layers.values()
     )
-    cell_bytes = sum(layer.stored_dtype.itemsize for layer in layers.values())
     return PlanSummary(
         len(planned.columns),
         planned.cell_count,
-        len(planned.used_files()),
+        len({file.location for file in planned.used_files()}),
         recipe.level,
         recipe.ancestor_level,
         recipe.grid,
@@ -89,6 +93,7 @@ def plan(*sources: Sources, workers: int | None = None, **options: Any) -> PlanS
         planned.cell_count * cell_bytes,
         round(planned.covered_cell_count * cell_bytes / _USUAL_COMPRESSION),
         recipe.choices(given),
+        len(planned.steps),
     )
 
 
@@ -101,14 +106,14 @@ def status(store: Store | Url) -> StatusSummary:
         An open store, or its path or URL.
     """
     found = states.status(opened := column_store(store))
-    history = read_history(opened.target)
+    history, columns = read_history(opened.target), states.columns_by_state(found)
     return StatusSummary(
         opened.url,
-        **{state: found.states.count(state) for state in get_args(State)},
-        bytes=found.states.bytes,
+        **{state: len(columns[state]) for state in get_args(State)},
+        bytes=sum(dataset.states.bytes for dataset in found),
         last_run=history[-1] if history else None,
-        note=found.note,
-        _found=found,
+        note=" ".join(dataset.note for dataset in found if dataset.note) or None,
+        _ids=lambda state: opened.layout.ancestors(columns[state]),
     )
 
 

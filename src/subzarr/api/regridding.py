@@ -1,18 +1,21 @@
 """Regridding in memory, through the code that a build runs."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from subzarr.api.arguments import recipe_options, source_names
 from subzarr.errors import InputError, some
 from subzarr.extras import needs_extra
+from subzarr.layout.format.aggregates import MEANS
+from subzarr.layout.grid.registry import DEFAULT_GRID, grid_named
+from subzarr.layout.read.selections import Selection
 from subzarr.tasks.options import Options, as_text
+from subzarr.tasks.planning import defaults
 from subzarr.tasks.planning.plan import Plan
-from subzarr.tasks.planning.recipe import resolve, settings_from
+from subzarr.tasks.planning.resolving import resolve
+from subzarr.tasks.planning.settings import settings_from
 from subzarr.tasks.planning.survey import survey
-from subzarr.tasks.sources import arrays, data_arrays
 from subzarr.tasks.sources.headers import earth_crs
 
 with needs_extra("xarray"):
@@ -20,10 +23,21 @@ with needs_extra("xarray"):
     import xarray
 
     from subzarr.api.in_memory import compute_cells, defer_cells
-    from subzarr.dataset import as_decoded, on_cells
+    from subzarr.dataset import as_coordinates, as_decoded, on_cells
+    from subzarr.tasks.sources import arrays
+    from subzarr.tasks.sources.cubes.placing import is_mapping
+    from subzarr.tasks.sources.cubes.variables import fields_in
 
 _ONLY_FOR_STORES = {"ancestor_level", "overviews", "precision", "profile"}
-_ONLY_FOR_FILES = {"bands", "layer", "mirror", "mosaic", "source_crs"}
+_ONLY_FOR_FILES = {
+    "bands",
+    "layer",
+    "mirror",
+    "mosaic",
+    "source_crs",
+    "time_from_name",
+    "variables",
+}
 
 
 def regrid(
@@ -32,7 +46,7 @@ def regrid(
     transform: Any = None,
     crs: Any = None,
     level: int | None = None,
-    method: str | None = None,
+    method: str | Sequence[str] | None = None,
     **options: Any,
 ) -> xarray.Dataset:
     """Regrid a raster exactly, with the bits that `build` gives, and without Prefect or a store.
@@ -41,7 +55,8 @@ def regrid(
     ----------
     source
         An array (..., rows, columns) of any real dtype, in which masked and NaN pixels are gaps;
-        a DataArray or Dataset, as rioxarray opens them; or files, as `build` takes them.
+        a DataArray or Dataset with CF coordinates, as xarray and rioxarray open them;
+        or files, as `build` takes them.
     transform
         An array's `Affine`, from (column, row) to (x, y).
     crs
@@ -49,10 +64,12 @@ def regrid(
     level
         By default, the coarsest whose cells are as small as the pixels.
     method
-        "mean" (the default), "nearest", "bilinear", "mode", "min", "max" or "sum".
+        "mean" (the default), "nearest", "bilinear", "mode", "min", "max", "sum", "std" or
+        "fractions"; or a list of them.
     options
-        `grid`, `nodata`, `min_coverage` and `coverage`, and for files `bands` and `layer`, as
-        `build` takes them. `bbox` and `region` keep the cells whose centres are in them.
+        `grid`, `nodata`, `scale`, `offset`, `classes`, `min_coverage` and `coverage`, and for files
+        `bands`, `variables` and `layer`, as `build` takes them. `bbox` and `region` keep the cells
+        whose centres are in them.
 
     Returns
     -------
@@ -66,14 +83,6 @@ def regrid(
     >>> float(regrid(np.full((10, 10), 5), transform=where, crs=4326, level=6)["value"].mean())
     5.0
     """
-    if isinstance(source, xarray.Dataset):
-        rasters = [a for a in source.data_vars.values() if data_arrays.spatial_dimensions(a)]
-        if not rasters:
-            raise InputError("no variable of the Dataset has dimensions x and y, or lon and lat")
-        given = dict(transform=transform, crs=crs, level=level, method=method, **options)
-        return xarray.merge(
-            [regrid(array, **given) for array in rasters], join="outer", compat="no_conflicts"
-        )
     are_files, crs = _are_files(source), as_text(crs)
     refused = options.keys() & (
         _ONLY_FOR_STORES if are_files else _ONLY_FOR_STORES | _ONLY_FOR_FILES
@@ -88,18 +97,24 @@ def regrid(
     with recipe_options({"level": level, "method": method, **options}) as given_options:
         if are_files:
             return _regrid_files(source_names([source]), crs, given_options)
-        return _regrid_array(source, transform, crs, given_options)
+        return _regrid_in_memory(source, transform, crs, given_options)
 
 
 def _regrid_files(sources: list[str], crs: str | None, options: Options) -> xarray.Dataset:
-    plan = survey(sources, options, None)
-    if crs and (others := {file.header.crs for file in plan.files} - {earth_crs(crs)}):
+    plan = survey(sources, options)
+    if crs and (others := {file.header.crs for file in plan.used_files()} - {earth_crs(crs)}):
         raise InputError(f"the files are in {some(sorted(others))}, but crs= says {earth_crs(crs)}")
-    cells, values = compute_cells(plan)
+    return _as_dataset(plan, compute_cells(plan))
+
+
+def _as_dataset(plan: Plan, found: Selection) -> xarray.Dataset:
+    schema, layout = plan.recipe.as_schema(steps=plan.steps), plan.recipe.layout
     variables = {
-        n: as_decoded(layer, "cells", values[n]) for n, layer in plan.recipe.layers().items()
+        name: as_decoded(layer, (*layer.dimensions, "cells"), found.values[name])
+        for name, layer in schema.layers.items()
     }
-    return on_cells(plan.recipe.layout.grid, plan.recipe.level, cells, variables)
+    dataset = on_cells(layout.grid, layout.level, found.cells, variables)
+    return dataset.assign_coords(as_coordinates(schema.dimensions))
 
 
 def _are_files(source: Any) -> bool:
@@ -107,43 +122,54 @@ def _are_files(source: Any) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _regrid_array(array: Any, transform: Any, crs: str | None, options: Options) -> xarray.Dataset:
-    name, coordinates = "value", {}
-    if isinstance(array, xarray.DataArray):
-        plane = data_arrays.spatial_dimensions(array)
-        if not plane and transform is None:
-            raise InputError(f"cannot tell rows from columns in {array.dims}; name them y and x")
-        array = array.transpose(..., *plane or ())
-        source = data_arrays.source_from(array, transform, crs)
-        name, leading = str(array.name or name), array.dims[:-2]
-        coordinates = {
-            key: c.variable for key, c in array.coords.items() if c.dims and {*c.dims} <= {*leading}
-        }
-    elif transform is None or crs is None:
-        raise InputError("an array needs transform= and crs=, which say where it lies")
-    else:
-        array = array if hasattr(array, "shape") else np.asarray(array)
-        source = arrays.ArraySource(array, arrays.parse_transform(transform), earth_crs(crs))
-        leading = tuple(f"dim_{i}" for i in range(array.ndim - 2))
-    recipe = (plan := _plan_for(source, options)).recipe
-    if not dask.is_dask_collection(array):
-        cells, values = compute_cells(plan)
-    else:  # the cells follow from the geometry alone, so no pixel is read yet
-        blank = arrays.ArraySource(
-            np.broadcast_to(0, array.shape[-2:]), source.transform, source.crs
+def _regrid_in_memory(
+    source: Any, transform: Any, crs: str | None, options: Options
+) -> xarray.Dataset:
+    context, given = {}, [source]
+    if isinstance(source, xarray.Dataset):
+        context = dict(source.variables)
+        if not (given := [source[name] for name, _ in fields_in(source, context)]):
+            raise InputError("no variable of the Dataset has dimensions x and y, or lon and lat")
+    elif not isinstance(source, xarray.DataArray):
+        if transform is None or crs is None:
+            raise InputError("an array needs transform= and crs=, which say where it lies")
+        given = [arrays.as_data_array(source)]
+    where = None if transform is None else arrays.parse_transform(transform)
+    sources = [arrays.ArraySource(array, context, where, crs and earth_crs(crs)) for array in given]
+    if options.level is None and len(sources) > 1:
+        level = defaults.level_for(
+            grid_named(options.grid or DEFAULT_GRID), [s.file for s in sources]
         )
-        cells = compute_cells(_plan_for(blank, options)).cells
-        values = defer_cells(plan, cells)
-    layers, variables = recipe.layers(), {}
-    groups = {name: [o.name for o in recipe.outputs], f"{name}_coverage": recipe.coverage_names}
-    for own, bands in groups.items():
-        if bands:
-            stacked = np.stack([values.pop(band) for band in bands])
-            stacked = stacked.reshape(*array.shape[:-2], len(cells))
-            variables[own] = as_decoded(layers[bands[0]], (*leading, "cells"), stacked)
-    return on_cells(recipe.layout.grid, recipe.level, cells, variables).assign_coords(coordinates)
+        options = options.model_copy(update={"level": level})
+    results = [_regrid_array(*pair, options) for pair in zip(given, sources, strict=True)]
+    if len(results) == 1:
+        return results[0]
+    return xarray.merge(results, join="outer", compat="no_conflicts")
 
 
-def _plan_for(source: arrays.ArraySource, options: Options) -> Plan:
-    files, settings = [source.describe()], settings_from([], options) | {"sources": (arrays.NAME,)}
-    return Plan(resolve(settings, options, files, None), files, source.decode)
+def _regrid_array(
+    array: xarray.DataArray, source: arrays.ArraySource, options: Options
+) -> xarray.Dataset:
+    """Under plain names, which are then changed for its own: those need not suit a store."""
+    files, settings = [source.file], settings_from([], options) | {"sources": (arrays.NAME,)}
+    recipe = resolve(settings, options, files, None, decode=source.decode)
+    plan = Plan(recipe, files, source.file.steps, source.decode)
+    found = defer_cells(plan) if dask.is_dask_collection(array) else compute_cells(plan)
+    dataset, leading = _as_dataset(plan, found), source.dims[:-2]
+    dims = recipe.layers()[recipe.dataset].dimensions[: len(leading)]
+    own = recipe.dataset if array.name is None else str(array.name)
+    names = {
+        n: own + n.removeprefix(recipe.dataset)
+        for n in map(str, dataset.variables)
+        if n.startswith(recipe.dataset) and n not in dims
+    }
+    dataset = dataset.drop_vars(dims).rename(names | dict(zip(dims, leading, strict=True)))
+    for variable in dataset.data_vars.values():
+        if MEANS in variable.attrs:
+            variable.attrs[MEANS] = names[variable.attrs[MEANS]]
+    kept = {
+        key: coordinate.variable
+        for key, coordinate in array.coords.items()
+        if {*coordinate.dims} <= {*leading} and not is_mapping(coordinate.attrs)
+    }
+    return dataset.assign_coords(kept).transpose(*(d for d in array.dims if d in leading), ...)

@@ -8,7 +8,13 @@ import tempfile
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from subzarr.api.arguments import Sources, checked, recipe_options, source_names
+from subzarr.api.arguments import (
+    Sources,
+    execution_of,
+    recipe_options,
+    source_names,
+    time_as_text,
+)
 from subzarr.api.prefect_access import run_flow, start_server
 from subzarr.errors import InputError
 from subzarr.tasks.options import Execution, as_text
@@ -33,6 +39,7 @@ def build(
     store: "Url",
     *sources: Sources,
     prune: bool = False,
+    dataset: str | None = None,
     dry_run: bool = False,
     workers: int | None = None,
     batch: int | None = None,
@@ -49,6 +56,8 @@ def build(
         Files, folders, patterns, s3:// prefixes or "copernicus:glo-90", singly or in lists.
     prune
         Drop the data of sources that have vanished, and columns that are no longer planned.
+    dataset
+        The one to build, in a store of several. By default, all, or the one with these sources.
     dry_run
         Change nothing, and return a `DryRun`.
     workers, batch, dask
@@ -67,29 +76,70 @@ def build(
     --------
     >>> subzarr.build("alps.zarr", "copernicus:glo-90", bbox=(5, 43, 17, 48))  # doctest: +SKIP
     """
-    execution = checked(Execution, {"workers": workers, "batch": batch, "dask": dask})
+    execution = execution_of(workers, batch, dask)
+    return _build(
+        "build", store, sources, options, dry_run, execution, prune=prune, dataset=dataset
+    )
+
+
+def add(
+    store: "Url",
+    *sources: Sources,
+    dry_run: bool = False,
+    workers: int | None = None,
+    batch: int | None = None,
+    dask: str | None = None,
+    **options: Any,
+) -> Report | DryRun:
+    """Put another dataset into a store, and touch none that is there.
+
+    Parameters
+    ----------
+    store, sources, dry_run, workers, batch, dask
+        As `build` takes them.
+    options
+        The dataset's recipe, such as `layer="people", method="sum"`. The grid, the levels and the
+        area are the store's.
+
+    Returns
+    -------
+    A `Report` of what was written and verified.
+    """
+    return _build("add", store, sources, options, dry_run, execution_of(workers, batch, dask))
+
+
+def _build(
+    flow: str,
+    store: "Url",
+    sources: Iterable[Sources],
+    options: dict[str, Any],
+    dry_run: bool,
+    execution: Execution,
+    **more: Any,
+) -> Report | DryRun:
     with (
         recipe_options(options) as recipe,
         tempfile.NamedTemporaryFile("w", encoding="utf-8") as listing,
     ):
         server = None if dry_run else start_server()
         from subzarr.tasks.planning.changes import preview
-        from subzarr.tasks.planning.recipe import settings_from
+        from subzarr.tasks.planning.datasets import Request
         from subzarr.tasks.planning.recorded import open_target
+        from subzarr.tasks.planning.settings import settings_from
 
         names = list(settings_from(source_names(sources), recipe).get("sources", ()))
-        url = open_target(os.fspath(store))[0].url
+        url = open_target(os.fspath(store)).url
         if dry_run:
-            layout, changes = preview(url, names, recipe, prune, execution)
+            request = Request(names, recipe, is_adding=flow == "add", **more)
+            layout, changes = preview(url, request, execution)
             return DryRun(layout.ancestors(changes.write), layout.ancestors(changes.delete), [])
         if sum(map(len, names)) > _PARAMETER_BYTES:
             print(*names, sep="\n", file=listing, flush=True)
             names = [f"@{listing.name}"]
-        from subzarr.flows.build import build as flow
+        from subzarr.flows import build as flows
 
-        return run_flow(
-            flow, server, store=url, sources=names, options=recipe, prune=prune, execution=execution
-        )
+        parameters = {"store": url, "sources": names, "options": recipe, "execution": execution}
+        return run_flow(getattr(flows, flow), server, **parameters, **more)
 
 
 def backfill(
@@ -97,6 +147,7 @@ def backfill(
     columns: Iterable[str | int] | str | int = (),
     *,
     bbox: "Box | None" = None,
+    time: Any = None,
     dry_run: bool = False,
     workers: int | None = None,
     batch: int | None = None,
@@ -112,6 +163,8 @@ def backfill(
         Write these instead: ancestors' ids as text, or column numbers.
     bbox
         (west, south, east, north) in degrees: only columns that meet this box.
+    time
+        A date, or a slice of dates: only the blocks of a series that have these steps.
     dry_run
         Change nothing, and return a `DryRun`.
     workers, batch, dask
@@ -122,10 +175,10 @@ def backfill(
     -------
     A `Report` of what was written and verified.
     """
-    execution = checked(Execution, {"workers": workers, "batch": batch, "dask": dask})
+    execution = execution_of(workers, batch, dask)
     server = None if dry_run else start_server()
     from subzarr.store import column_store
-    from subzarr.tasks.planning.backfills import choose
+    from subzarr.tasks.planning.backfills import choose, columns_of
 
     opened, box = column_store(store), as_text(bbox)
     named = [
@@ -133,17 +186,27 @@ def backfill(
         for column in ([columns] if isinstance(columns, str | int) else columns)
     ]
     if dry_run:
-        chosen = choose(opened, named, box)
-        return DryRun(opened.layout.ancestors(chosen.columns), [], chosen.notes)
+        chosen = choose(opened, named, box, time)
+        ids = opened.layout.ancestors(columns_of(chosen, opened.layout))
+        return DryRun(ids, [], [note for dataset in chosen for note in dataset.notes])
     from subzarr.flows.backfill import backfill as flow
 
-    return run_flow(flow, server, store=opened.url, columns=named, bbox=box, execution=execution)
+    return run_flow(
+        flow,
+        server,
+        store=opened.url,
+        columns=named,
+        bbox=box,
+        time=time_as_text(time),
+        execution=execution,
+    )
 
 
 def verify(
     store: "Url",
     *,
     sample: int = 8,
+    time: Any = None,
     workers: int | None = None,
     batch: int | None = None,
     dask: str | None = None,
@@ -155,7 +218,9 @@ def verify(
     store
         A folder, or an s3:// or other fsspec URL.
     sample
-        How many columns to recompute from the sources.
+        How many columns to recompute from the sources, in each dataset.
+    time
+        A date, or a slice of dates: only the blocks of a series that have these steps.
     workers, batch, dask
         Columns computed at once (one a core), columns in a task run, and a Dask scheduler's
         address or "local". None of them changes a stored bit.
@@ -166,16 +231,15 @@ def verify(
     """
     if sample < 0:
         raise InputError(f"--sample cannot be negative: {sample}")
-    execution, server = (
-        checked(Execution, {"workers": workers, "batch": batch, "dask": dask}),
-        start_server(),
-    )
+    execution, server = execution_of(workers, batch, dask), start_server()
     from subzarr.store import column_store
 
     url = column_store(store).url
     from subzarr.flows.verify import verify as flow
 
-    return run_flow(flow, server, store=url, sample=sample, execution=execution)
+    return run_flow(
+        flow, server, store=url, sample=sample, time=time_as_text(time), execution=execution
+    )
 
 
 def relayout(
@@ -212,16 +276,13 @@ def relayout(
     -------
     A `Report`, whose notes give each layer's hash or error.
     """
-    execution, server = (
-        checked(Execution, {"workers": workers, "batch": batch, "dask": dask}),
-        start_server(),
-    )
+    execution, server = execution_of(workers, batch, dask), start_server()
     from subzarr.layout.format.profiles import load_profile
     from subzarr.store import column_store
     from subzarr.tasks.planning.recorded import open_target
 
     load_profile(profile or "default")
-    urls = {"store": column_store(store).url, "new": open_target(os.fspath(new))[0].url}
+    urls = {"store": column_store(store).url, "new": open_target(os.fspath(new)).url}
     from subzarr.flows.relayout import relayout as flow
 
     return run_flow(

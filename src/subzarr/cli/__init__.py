@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from pydantic import ValidationError
 
 from subzarr.cli import inspecting, reading, rehearsing, running
-from subzarr.credentials import holds_secret, redact
+from subzarr.credentials import without_secret
 from subzarr.errors import SubzarrError, describe
 
 app = App(
@@ -22,7 +22,14 @@ app = App(
     result_action="return_value",
 )
 for title, commands in {
-    "Write": (running.build, running.backfill, running.relayout, running.serve),
+    "Write": (
+        running.build,
+        running.add,
+        running.remove,
+        running.backfill,
+        running.relayout,
+        running.serve,
+    ),
     "Check": (
         inspecting.plan,
         inspecting.info,
@@ -48,8 +55,7 @@ def run(arguments: list[str]) -> int:
         problem = str(error)
         if isinstance(cause := error.__cause__, ValidationError):
             problem = f"--{describe(cause).replace('_', '-')}"
-        problem = redact(problem) if holds_secret(problem) else problem
-        print(f"subzarr: {problem}\nSee `subzarr --help`.", file=sys.stderr)
+        print(f"subzarr: {without_secret(problem)}\nSee `subzarr --help`.", file=sys.stderr)
         return 2
     except SubzarrError as error:
         print(f"subzarr: {error}", file=sys.stderr)

@@ -14,6 +14,11 @@ Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 AllowMissing = Annotated[
     bool, Parameter(help="Take planned columns that are unwritten or lost as fill.")
 ]
+Time = Annotated[
+    str | None,
+    Parameter(help="A date, such as 2024-03 or 2024-03-05, or FIRST/LAST: only these steps."),
+]
+Layers = Annotated[str | None, Parameter(help="Only these layers, with commas between.")]
 
 NO_OPTIONS, USUAL_EXECUTION = Options(), Execution()
 

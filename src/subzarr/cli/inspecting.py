@@ -42,6 +42,7 @@ def plan(
         [
             *((key.replace("_", " "), getattr(summary, key)) for key in facts),
             ("layers", ", ".join(summary.layers)),
+            *[("steps", summary.steps)] * bool(summary.steps),
             ("raw size", size(summary.raw_bytes)),
             ("estimated size", size(summary.estimated_bytes)),
         ]

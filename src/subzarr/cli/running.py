@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -16,6 +16,7 @@ from subzarr.cli.common import (
     ExecutionOptions,
     Json,
     RecipeOptions,
+    Time,
     print_json,
 )
 from subzarr.cli.stopping import stop_on_signals
@@ -51,6 +52,7 @@ def build(
     *sources: str,
     options: RecipeOptions = NO_OPTIONS,
     prune: bool = False,
+    dataset: str | None = None,
     dry_run: bool = False,
     execution: ExecutionOptions = USUAL_EXECUTION,
     as_json: Json = False,
@@ -65,13 +67,59 @@ def build(
         Files, folders, patterns, s3:// prefixes, copernicus:glo-90 or copernicus:glo-30.
     prune
         Drop the data of sources that have vanished, and columns that are no longer planned.
+    dataset
+        The one to build, in a store of several. By default, all, or the one with these sources.
     dry_run
         Say how many columns would be written and deleted, and change nothing.
     """
     with reporting(as_json):
         done = subzarr.build(
-            store, sources, prune=prune, dry_run=dry_run, **dict(execution), **dict(options)
+            store,
+            sources,
+            prune=prune,
+            dataset=dataset,
+            dry_run=dry_run,
+            **dict(execution),
+            **dict(options),
         )
+    _print_built(done, as_json)
+
+
+def add(
+    store: str,
+    /,
+    *sources: str,
+    options: RecipeOptions = NO_OPTIONS,
+    dry_run: bool = False,
+    execution: ExecutionOptions = USUAL_EXECUTION,
+    as_json: Json = False,
+) -> None:
+    """Put another dataset into a store, with its own sources and methods.
+
+    Parameters
+    ----------
+    sources
+        As for build. The grid, the levels and the area are the store's.
+    dry_run
+        Say how many columns would be written, and change nothing.
+    """
+    with reporting(as_json):
+        done = subzarr.add(store, sources, dry_run=dry_run, **dict(execution), **dict(options))
+    _print_built(done, as_json)
+
+
+def remove(store: str, /, *names: str) -> None:
+    """Delete a dataset from a store, with all its layers.
+
+    Parameters
+    ----------
+    names
+        The dataset. Where its layers are named apart, as a cube's variables are, each of those.
+    """
+    print(f"Removed {some(subzarr.remove(store, *names), 20)}.")
+
+
+def _print_built(done: Any, as_json: bool) -> None:
     if isinstance(done, Report):
         print_report(done, as_json)
     elif as_json:
@@ -87,6 +135,7 @@ def backfill(
     *,
     columns: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
     bbox: str | None = None,
+    time: Time = None,
     dry_run: bool = False,
     execution: ExecutionOptions = USUAL_EXECUTION,
     as_json: Json = False,
@@ -103,7 +152,9 @@ def backfill(
         List the columns, and write nothing.
     """
     with reporting(as_json):
-        done = subzarr.backfill(store, columns, bbox=bbox, dry_run=dry_run, **dict(execution))
+        done = subzarr.backfill(
+            store, columns, bbox=bbox, time=time, dry_run=dry_run, **dict(execution)
+        )
     if isinstance(done, Report):
         print_report(done, as_json)
         return
@@ -120,6 +171,7 @@ def verify(
     /,
     *,
     sample: int = 8,
+    time: Time = None,
     execution: ExecutionOptions = USUAL_EXECUTION,
     as_json: Json = False,
 ) -> None:
@@ -132,7 +184,9 @@ def verify(
     """
     try:
         with reporting(as_json):
-            print_report(subzarr.verify(store, sample=sample, **dict(execution)), as_json)
+            print_report(
+                subzarr.verify(store, sample=sample, time=time, **dict(execution)), as_json
+            )
     except FormatError as error:
         report = Report(
             "verify", store, findings=[Problem("metadata", -1, error.check, str(error))]
@@ -196,10 +250,10 @@ def serve(
         Of both schedules.
     """
     from subzarr.store import column_store
-    from subzarr.tasks.planning.recorded import read_recorded
+    from subzarr.tasks.planning.recorded import recorded_in
 
     opened = column_store(store)
-    if not read_recorded(opened.target):
+    if not recorded_in(opened):
         raise InputError(f"{opened.url} has no recipe; build it once from its sources")
     from subzarr.flows.schedules import serve_store
 

@@ -1,12 +1,14 @@
 """A store's cells in other formats, written a part at a time."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from subzarr.errors import InputError
 from subzarr.exports import geotiff, tables
+from subzarr.layout.format.dates import When
 from subzarr.layout.grid.regions import Box, Region
-from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.read.axis import axes_of
 from subzarr.layout.read.selections import select_ranges
 from subzarr.layout.retries import attempt
 from subzarr.layout.store import ColumnStore
@@ -32,6 +34,8 @@ def write_export(
     level: int | None = None,
     crs: str | None = None,
     resolution: float | None = None,
+    layers: Sequence[str] = (),
+    time: When = None,
 ) -> str:
     """Write the format that `out`'s extension names, whole or not at all. Says what it wrote."""
     path = Path(out)
@@ -53,15 +57,13 @@ def write_export(
         str(out), lambda: tempfile.TemporaryDirectory(dir=path.parent, prefix=".")
     ) as folder:
         draft = Path(folder, path.name)
+        axes = axes_of(store, layers or store.layers, level, time)
         if kind in _RASTERS:
-            what = geotiff.write(store, draft, bbox, region, level, crs, resolution)
+            what = geotiff.write(axes, draft, bbox, region, level, crs, resolution)
         else:
-            axes = [CellAxis(store, name, level) for name in store.layers]
-            ranges = select_ranges(
-                store, None, None, axes[0].level
-            )  # unplanned columns are left out
+            ranges = select_ranges(store, None, None, axes[0].level)  # of the planned columns
             if bbox is not None or region is not None:
                 ranges &= select_ranges(store, bbox, region, axes[0].level)
-            what = f"{_TABLES[kind](draft, axes, ranges):,} cells of level {axes[0].level}"
+            what = f"{_TABLES[kind](draft, axes, ranges)} of level {axes[0].level}"
         draft.replace(path)
     return what

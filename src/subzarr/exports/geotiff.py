@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +12,29 @@ import pyproj
 import rasterio
 import rasterio.shutil
 import shapely
+from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from subzarr.errors import InputError
 from subzarr.exports.totals import Totals
 from subzarr.layout.grid import regions
 from subzarr.layout.grid.placement import AUTHALIC_RADIUS
-from subzarr.layout.grid.types import Bounds
+from subzarr.layout.grid.types import Bounds, Integers
 from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.read.extents import extent, level_for_spacing
-from subzarr.layout.store import ColumnStore
+from subzarr.layout.read.planes import plane_names
 from subzarr.methods import coarsening
 from subzarr.tasks.regrid.frames import full_turn, transformer
 from subzarr.tasks.sources.headers import earth_crs
 
 MAX_PIXELS = 10**10
+_MOST_BANDS = 65_535
 _BLOCK = 1024
 _CELLS_A_PIXEL = 8  # along its side, for the amounts of a `sum` layer
 
 
 def write(
-    store: ColumnStore,
+    axes: Sequence[CellAxis],
     path: Path,
     bbox: regions.Box | None,
     region: regions.Region | None,
@@ -38,7 +42,14 @@ def write(
     crs: str | None,
     resolution: float | None,
 ) -> str:
-    crs, grid = earth_crs(crs or "EPSG:4326"), store.layout.grid
+    """A band for each plane and step."""
+    store, names = axes[0].store, [plane_names(axis, with_time=True) for axis in axes]
+    crs, grid, count = earth_crs(crs or "EPSG:4326"), store.layout.grid, sum(map(len, names))
+    if not 0 < count <= _MOST_BANDS:
+        raise InputError(
+            f"a GeoTIFF takes 1 to {_MOST_BANDS:,} bands, not {count:,}; choose with --time or "
+            "--layers"
+        )
     turn = full_turn(crs)
     unit = (
         math.tau * AUTHALIC_RADIUS / turn
@@ -48,25 +59,28 @@ def write(
     if resolution is not None and not 0 < resolution < math.inf:
         raise InputError(f"the resolution must be above 0, not {resolution}")
     sampled = level_for_spacing(store, resolution * unit) if level is None and resolution else level
-    axes = [CellAxis(store, name, sampled) for name in store.layers]
+    axes = [axis.at_level(sampled) for axis in axes]
     step = resolution or math.sqrt(grid.cell_area(axes[0].level)) / unit
-    left, bottom, right, top = _in_plane(extent(store, bbox, region), crs)
+    left, bottom, right, top = _in_plane(extent(axes, bbox, region), crs)
     width, height = (max(math.ceil(size / step - 1e-6), 1) for size in (right - left, top - bottom))
-    if width * height > MAX_PIXELS:
+    if width * height * max(map(len, names)) > MAX_PIXELS:
+        bands = f" in {count:,} bands" * (count > 1)
         raise InputError(
-            f"{width:,} by {height:,} pixels is past the limit of {MAX_PIXELS:,}; use a smaller "
-            "--bbox, or a coarser --level or --resolution (which is in the units of the CRS)"
+            f"{width:,} by {height:,} pixels{bands} is past the limit of {MAX_PIXELS:,}; use a "
+            "smaller --bbox, or a coarser --level or --resolution (in the units of the CRS)"
         )
     area, (dtype, nodata) = regions.area_of(bbox, region), _common_type(axes)
-    transform, totals = (step, 0.0, left, 0.0, -step, top), {}
+    transform = step, 0.0, left, 0.0, -step, top
     if level is None and resolution and area is None:  # finer cells than the pixels, to share well
         level = level_for_spacing(
             store, min(step, right - left, top - bottom) * unit / _CELLS_A_PIXEL
         )
-    for band, axis in enumerate(axes):
-        if axis.layer.regridding.keeps_total:
-            amounts = CellAxis(store, axis.name, level)
-            totals[band] = Totals(amounts, area, crs, transform, (height, width))
+    parts = [part for axis in axes for part in axis.in_blocks()]
+    totals = {
+        part: Totals(part.at_level(level), area, crs, transform, (height, width))
+        for part in parts
+        if part.layer.regridding.keeps_total
+    }
     plain = path.with_suffix(".plain.tif")
     with rasterio.Env(GDAL_CACHEMAX=128 << 20):
         with rasterio.open(
@@ -75,7 +89,7 @@ def write(
             "GTiff",
             width,
             height,
-            len(axes),
+            count,
             crs,
             rasterio.Affine(*transform),
             dtype,
@@ -85,22 +99,23 @@ def write(
             bigtiff="if_safer",
             interleave="band",
         ) as raster:
-            for band, axis in enumerate(axes, 1):
-                raster.set_band_description(band, axis.name)
-                raster.set_band_unit(band, axis.attributes.get("units", ""))
-                raster.update_tags(band, **axis.layer.attributes)
-            raster.scales = [axis.attributes.get("scale_factor", 1) for axis in axes]
-            raster.offsets = [axis.attributes.get("add_offset", 0) for axis in axes]
-            for row in range(0, height, _BLOCK):
-                for col in range(0, width, _BLOCK):
-                    x = left + step * (np.arange(col, min(col + _BLOCK, width)) + 0.5)
-                    y = top - step * (np.arange(row, min(row + _BLOCK, height)) + 0.5)
-                    block = np.full((len(axes), len(y), len(x)), nodata, dtype)
-                    _sample(axes, crs, x, y, area, block)
-                    corner = step, 0.0, left + step * col, 0.0, -step, top - step * row
-                    for band, shared in totals.items():
-                        block[band] = shared.window(corner, (len(y), len(x)))
-                    raster.write(block, window=Window(col, row, len(x), len(y)))
+            _describe(
+                raster, [(a, name) for a, own in zip(axes, names, strict=True) for name in own]
+            )
+            side = _side(max(math.prod(part.shape[:-1]) for part in parts))
+            for row, col in product(range(0, height, side), range(0, width, side)):
+                x = left + step * (np.arange(col, min(col + side, width)) + 0.5)
+                y = top - step * (np.arange(row, min(row + side, height)) + 0.5)
+                corner = step, 0.0, left + step * col, 0.0, -step, top - step * row
+                under, band = cache(partial(_cells_under, axes[0], crs, x, y, area)), 1
+                for part in parts:
+                    if part in totals:
+                        block = totals[part].window(corner, (len(y), len(x))).astype(dtype)
+                    else:
+                        block = _sample(part, *under(), dtype, nodata)
+                    window = Window(col, row, len(x), len(y))
+                    raster.write(block, [*range(band, band + len(block))], window=window)
+                    band += len(block)
         smooth = all(
             axis.layer.method and isinstance(axis.layer.regridding.coarsening, coarsening.Mean)
             for axis in axes
@@ -115,6 +130,21 @@ def write(
             resampling="average" if smooth else "nearest",
         )
     return f"{width:,} by {height:,} pixels from level {axes[0].level}"
+
+
+def _describe(raster: Any, bands: Sequence[tuple[CellAxis, str]]) -> None:
+    for number, (axis, name) in enumerate(bands, 1):
+        raster.set_band_description(number, name)
+        raster.set_band_unit(number, axis.attributes.get("units", ""))
+        tags = axis.layer.attributes.items()
+        raster.update_tags(number, **{k: v for k, v in tags if k not in ("bidx", "ns")})
+    raster.scales = [axis.attributes.get("scale_factor", 1) for axis, _ in bands]
+    raster.offsets = [axis.attributes.get("add_offset", 0) for axis, _ in bands]
+
+
+def _side(planes: int) -> int:
+    """Of the windows that are filled at once, in whole tiles."""
+    return _BLOCK if planes <= 16 else _BLOCK // 4
 
 
 def _in_plane(box: Bounds, crs: str) -> Bounds:
@@ -137,23 +167,20 @@ def _common_type(axes: Sequence[CellAxis]) -> tuple[str, Any]:
     return np.result_type(np.float32, *(axis.dtype for axis in axes)).name, math.nan
 
 
-def _sample(axes: Sequence[CellAxis], crs: str, x: Any, y: Any, area: Any, out: Any) -> None:
-    """Fill the bands that do not hold totals."""
-    bands = [
-        (b, axis)
-        for b, axis in zip(out, axes, strict=True)
-        if not axis.layer.regridding.keeps_total
-    ]
-    if not bands:
-        return
+def _cells_under(axis: CellAxis, crs: str, x: Any, y: Any, area: Any) -> tuple[Any, Integers]:
+    """Which pixels are wanted, and the ranks of the cells under their centres."""
     x, y = np.meshgrid(x, y)
     lon, lat = transformer(crs).transform(x, y, direction="INVERSE")
     wanted = np.isfinite(lon) & (np.abs(lat) <= 90)
     if area is not None:
         wanted &= shapely.intersects_xy(area, lon, lat)
-    ranks = axes[0].store.layout.grid.rank_at(lon[wanted], lat[wanted], axes[0].level)
-    for band, axis in bands:
-        values = axis[ranks]
-        if np.isnan(band.flat[0]):
-            values = axis.layer.as_exact_floats(values, axis.name, "export it to .parquet or .zarr")
-        band[wanted] = values
+    return wanted, axis.store.layout.grid.rank_at(lon[wanted], lat[wanted], axis.level)
+
+
+def _sample(axis: CellAxis, wanted: Any, ranks: Integers, dtype: str, nodata: Any) -> NDArray:
+    values = axis[..., ranks].reshape(math.prod(axis.shape[:-1]), len(ranks))
+    if np.isnan(nodata):
+        values = axis.layer.as_exact_floats(values, axis.name, "export it to .parquet or .zarr")
+    block = np.full((len(values), *wanted.shape), nodata, dtype)
+    block[:, wanted] = values
+    return block

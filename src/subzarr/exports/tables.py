@@ -1,7 +1,8 @@
-"""Formats with an entry for each cell. Each writer gives the number that it wrote."""
+"""Formats with a row for each cell and step. Each writer says how many it wrote."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
-from subzarr.layout.format import attributes, metadata
-from subzarr.layout.format.layers import is_fill
+from subzarr.layout.format import attributes
+from subzarr.layout.format.documents import consolidate, dimension_documents
 from subzarr.layout.grid import polygons
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.read.axis import CellAxis
+from subzarr.layout.read.planes import Table
 from subzarr.layout.read.selections import cell_ids
 
 _READ_AT_ONCE = 1 << 20
@@ -28,24 +30,30 @@ _DGGS_CONVENTION = {
 }
 
 
-def _cells_with_data(axes: Sequence[CellAxis], ranges: Ranges) -> Iterator[tuple[pa.Table, Any]]:
-    """The cells that have a value in some layer, and their polygons."""
-    grid = axes[0].store.layout.grid
-    for part in ranges.parts(_READ_AT_ONCE):
-        values = [axis.read(part) for axis in axes]
-        absent = [is_fill(v, axis.layer.fill) for v, axis in zip(values, axes, strict=True)]
-        ranks, kept = part.ranks(), np.flatnonzero(~np.all(absent, axis=0))
-        for start in range(0, len(kept), _SHAPES_AT_ONCE):
-            rows = kept[start : start + _SHAPES_AT_ONCE]
-            cells = grid.unrank(ranks[rows], axes[0].level)
-            layers = {
-                a.name: pa.array(v[rows], mask=m[rows])
-                for a, v, m in zip(axes, values, absent, strict=True)
-            }
-            yield (
-                pa.table({"cell": grid.to_text(cells), **layers}),
-                polygons.polygons(grid, cells),
-            )
+def _rows_with_data(
+    table: Table, ranges: Ranges, encode: Callable[[Any], Any]
+) -> Iterator[tuple[pa.Table, Any]]:
+    """The rows that have a value in some layer, and their polygons as `encode` gives them."""
+    grid, level = table.axes[0].store.layout.grid, table.axes[0].level
+    steps = max(axis.store.longest.block_length for axis in table.axes)
+    for part in ranges.parts(max(_READ_AT_ONCE // steps // -(-len(table.planes) // 8), 1)):
+        ranks = part.ranks()
+        for span in table.in_parts(steps):
+            times, values = table.read(lambda axis: axis.read(part), span)  # noqa: B023
+            kept = ~np.all([np.ma.getmaskarray(own) for own in values.values()], axis=0)
+            every = np.argwhere(kept.T)
+            for start in range(0, len(every), _SHAPES_AT_ONCE):
+                at, step = every[start : start + _SHAPES_AT_ONCE].T
+                distinct, back = np.unique(at, return_inverse=True)
+                cells = grid.unrank(ranks[distinct], level)
+                columns = {"cell": pa.array(grid.to_text(cells)).take(back)}
+                columns |= {table.time_name: pa.array(times).take(step)} if times else {}
+                columns |= {name: pa.array(own[step, at]) for name, own in values.items()}
+                yield pa.table(columns), encode(polygons.polygons(grid, cells))[back]
+
+
+def _count(table: Table, rows: int) -> str:
+    return f"{rows:,} rows, one for each step and cell" if table.times else f"{rows:,} cells"
 
 
 def _about(axes: Sequence[CellAxis]) -> dict[str, Any]:
@@ -53,41 +61,45 @@ def _about(axes: Sequence[CellAxis]) -> dict[str, Any]:
     return {"dggs": grid, "layers": {axis.name: axis.attributes for axis in axes}}
 
 
-def write_parquet(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> int:
+def write_parquet(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
     geometry = {"encoding": "WKB", "geometry_types": [], "orientation": "counterclockwise"}
-    name = "geometry"
-    while name in {axis.name.lower() for axis in axes}:
+    name, table = "geometry", Table(axes)
+    while name in {plane.lower() for plane in table.planes}:
         name = f"cell_{name}"
     geo = {"version": "1.1.0", "primary_column": name, "columns": {name: geometry}}
-    layers = [(axis.name, pa.from_numpy_dtype(axis.dtype)) for axis in axes]
+    layers = [(plane, pa.from_numpy_dtype(axis.dtype)) for plane, axis in table.planes.items()]
+    if table.times:  # other calendars have dates that no timestamp can be
+        layers.insert(
+            0, (table.time_name, pa.timestamp("ms") if table.is_gregorian else pa.string())
+        )
     schema = pa.schema(
         [("cell", pa.string()), *layers, (name, pa.binary())],
         {"geo": json.dumps(geo), "subzarr": json.dumps(_about(axes))},
     )
     count = 0
     with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=False) as writer:
-        for table, shapes in _cells_with_data(axes, ranges):
-            writer.write_table(table.append_column(name, pa.array(shapely.to_wkb(shapes))))
-            count += len(table)
-    return count
+        for rows, shapes in _rows_with_data(table, ranges, shapely.to_wkb):
+            writer.write_table(rows.append_column(name, pa.array(shapes)).cast(schema))
+            count += len(rows)
+    return _count(table, count)
 
 
-def write_geojson(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> int:
-    count = 0
+def write_geojson(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
+    count, table = 0, Table(axes)
     with path.open("w", encoding="utf-8") as file:
         file.write(
             f'{{"type":"FeatureCollection","subzarr":{json.dumps(_about(axes))},"features":['
         )
-        for table, shapes in _cells_with_data(axes, ranges):
-            for row, shape in zip(table.to_pylist(), shapely.to_geojson(shapes), strict=True):
+        for rows, shapes in _rows_with_data(table, ranges, shapely.to_geojson):
+            for row, shape in zip(rows.to_pylist(), shapes, strict=True):
                 feature = f'{{"type":"Feature","properties":{json.dumps(row)},"geometry":{shape}}}'
                 file.write(f"{',' if count else ''}\n{feature}")
                 count += 1
         file.write("\n]}\n")
-    return count
+    return _count(table, count)
 
 
-def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> int:
+def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
     import zarr
 
     dggs = _about(axes)["dggs"] | {
@@ -95,35 +107,37 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> int:
         "coordinate": "cell_ids",
         "compression": "none",
     }
-    group = zarr.create_group(
+    group: Any = zarr.create_group(
         path, attributes={"zarr_conventions": [_DGGS_CONVENTION], "dggs": dggs}
     )
-    alike: dict[str, Any] = {
-        "shape": len(ranges),
-        "chunks": (min(_READ_AT_ONCE, len(ranges)) or 1,),
-        "dimension_names": ["cells"],
-        "compressors": {
-            "name": "blosc",
-            "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"},
-        },
-    }
-    ids = group.create_array("cell_ids", dtype="uint64", **alike)
-    arrays = [
-        group.create_array(
-            axis.name,
-            dtype=axis.dtype,
-            fill_value=axis.layer.fill,
-            attributes=axis.attributes
-            | attributes.fill_attribute(axis.dtype, axis.layer.fill)
-            | {"coordinates": "cell_ids"},
-            **alike,
-        )
-        for axis in axes
-    ]
-    for number, part in enumerate(ranges.parts(_READ_AT_ONCE)):
+    codec = {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}}
+
+    def add(
+        name: str, dims: Sequence[str], leading: Sequence[int], chunks: Sequence[int], **more: Any
+    ) -> Any:
+        cells = max(min(_READ_AT_ONCE // math.prod(chunks), len(ranges)), 1)
+        shapes = {"shape": (*leading, len(ranges)), "chunks": (*chunks, cells)}
+        return group.create_array(name, dimension_names=dims, compressors=codec, **shapes, **more)
+
+    ids = add("cell_ids", ["cells"], (), (), dtype="uint64")
+    for number, part in enumerate(ranges.parts(ids.chunks[-1])):
         ids.blocks[number] = cell_ids(axes[0].store.layout.grid, axes[0].level, part)
-        for axis, array in zip(axes, arrays, strict=True):
-            array.blocks[number] = axis.read(part)
+    for axis in (own.during(own.steps) if own.steps else own for own in axes):  # with its time
+        about = axis.attributes | attributes.fill_attribute(axis.dtype, axis.layer.fill)
+        chunks = [max(*sizes, 1) for sizes in axis.leading_chunks]
+        array = add(
+            axis.name, axis.dims, axis.shape[:-1], chunks, dtype=axis.dtype,
+            fill_value=axis.layer.fill, attributes=about | {"coordinates": "cell_ids"},
+        )  # fmt: skip
+        for place in np.ndindex(array.cdata_shape):
+            *leading, cells = (
+                slice(i * n, (i + 1) * n) for i, n in zip(place, array.chunks, strict=True)
+            )
+            array.blocks[place] = axis.read(ranges.part(cells.start, cells.stop), *leading)
+        for dimension in axis.dimensions:
+            for key, data in dimension_documents(dimension).items():
+                (path / key).parent.mkdir(exist_ok=True)
+                (path / key).write_bytes(data)
     documents = {str(file.relative_to(path)): file.read_bytes() for file in path.rglob("zarr.json")}
-    (path / "zarr.json").write_bytes(metadata.consolidate(documents, 3))
-    return len(ranges)
+    (path / "zarr.json").write_bytes(consolidate(documents, 3))
+    return f"{len(ranges):,} cells"

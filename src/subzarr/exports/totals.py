@@ -1,5 +1,7 @@
 """The pixels of a `sum` layer, which hold shares of the cells' amounts and so keep the total."""
 
+import math
+
 import numpy as np
 import shapely
 
@@ -42,16 +44,17 @@ class Totals:
         return Raster(self._crs, transform, shape, box, lambda: numbers)
 
     def window(self, transform: Transform, shape: tuple[int, int]) -> Floats:
-        """NaN where no cell with an amount reaches."""
-        axis, window, out = self._axis, self._raster(transform, shape), np.full(shape, np.nan)
-        grid = self._grid
+        """(planes, rows, columns), with NaN where no cell with an amount reaches."""
+        axis, window, grid = self._axis, self._raster(transform, shape), self._grid
+        out = np.full((math.prod(axis.shape[:-1]), *shape), np.nan)
         top = max(axis.level - grid.depth_for(_CELLS_AT_ONCE), 0)
         roots = grid.cover(window.box[None], WORLD, top, axis.level, grid.cell_count(top))[:, 1]
         for root in roots.tolist():
             ranks = (subtree := Subtree(grid, root, top, axis.level)).ranks
             wanted = self._ranges & Ranges(np.array([ranks.start]), np.array([ranks.stop]))
             if len(wanted):
-                amounts = np.full(len(ranks), np.nan)
-                amounts[wanted.ranks() - ranks.start] = axis.layer.as_floats(axis.read(wanted))
+                amounts = np.full((len(out), len(ranks)), np.nan)
+                known = axis.layer.as_floats(axis.read(wanted)).reshape(len(out), -1)
+                amounts[:, wanted.ranks() - ranks.start] = known
                 spread(subtree, amounts, window, self._whole, out)
         return out

@@ -29,6 +29,11 @@ class Method:
     def is_for_classes(self) -> bool:
         return self.coarsening.counts_classes
 
+    @property
+    def splits_by_class(self) -> bool:
+        """Whether a cell has a value for each class, on a leading dimension."""
+        return self.reducer is reducers.Fractions
+
 
 MEAN = Method("mean", "area", reducers.Mean, coarsening.Mean(), 0.5)
 MODE = Method("mode", "area", reducers.Mode, coarsening.Mode(), 0.5)
@@ -42,6 +47,8 @@ METHODS = {
         Method("min", "area", reducers.Min, coarsening.Extreme("min"), 0.5),
         Method("max", "area", reducers.Max, coarsening.Extreme("max"), 0.5),
         Method("sum", "area", reducers.Sum, coarsening.Sum(), 0.0),
+        Method("std", "area", reducers.Deviation, coarsening.Deviation(), 0.5),
+        Method("fractions", "area", reducers.Fractions, coarsening.Mean(), 0.5),
     )
 }
 
@@ -50,3 +57,10 @@ def method_named(name: str) -> Method:
     if name not in METHODS:
         raise InputError(f"the method must be one of {', '.join(METHODS)}, not {name!r}")
     return METHODS[name]
+
+
+def methods_named(names: str) -> tuple[Method, ...]:
+    """From names with commas between. `mean` is added if a coarser level will need it."""
+    methods = [method_named(name.strip().lower()) for name in names.split(",")]
+    methods += [MEAN] * any(method.coarsening.needs_means for method in methods)
+    return tuple(dict.fromkeys(methods))

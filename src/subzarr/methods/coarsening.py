@@ -18,6 +18,7 @@ class Coarsening:
     picks = True  # whether the result is one of the values
     counts_classes = False
     centre_only = False  # whether only a subtree's first cell, at its centre, counts
+    needs_means = False  # whether each value comes with its cell's mean; see `with_means`
     statistic = "mean"  # the field of an index row that holds its column's tally
 
     def tally(self, valid: NDArray) -> tuple[NDArray, Counts]:
@@ -43,6 +44,27 @@ class Mean(Sum):
     def combine(self, values: NDArray, counts: Counts, starts: Counts) -> NDArray:
         cells = np.add.reduceat(counts, starts)
         return super().combine(values, counts, starts) / np.maximum(cells, 1)
+
+
+class Deviation(Coarsening):
+    """The spread within the descendants, and that between their means."""
+
+    picks, needs_means = False, True
+
+    def tally(self, valid: NDArray) -> tuple[NDArray, Counts]:
+        whole = np.ones(len(valid), np.int64), np.zeros(1, np.int64)
+        mean = Mean().combine(valid.imag, *whole)
+        return with_means(self.combine(valid, *whole), mean), np.array([len(valid)])
+
+    def combine(self, values: NDArray, counts: Counts, starts: Counts) -> NDArray:
+        means = Mean().combine(values.imag, counts, starts)
+        offsets = values.imag - np.repeat(means, np.diff(starts, append=len(values)))
+        return np.sqrt(Mean().combine(values.real**2 + offsets**2, counts, starts))
+
+
+def with_means(deviations: NDArray, means: NDArray) -> NDArray[np.complex128]:
+    """Each pair as one complex number, so that it is selected, masked and sorted as one value."""
+    return deviations + 1j * means.astype(np.float64)
 
 
 class Extreme(Coarsening):

@@ -1,8 +1,12 @@
 """From weights and pixels to a value a cell. A reducer takes one band, a batch at a time."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from subzarr.errors import SourceError
 from subzarr.jit import kernel
 from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
 
@@ -28,6 +32,21 @@ class Reducer:
         return np.where(self.coverage >= least_coverage, self._state, np.nan)
 
 
+class Together(Reducer):
+    """Several reducers, which take the same weights and pixels in one pass."""
+
+    def __init__(self, parts: Sequence[Reducer]) -> None:
+        self.parts, self.coverage = parts, parts[0].coverage
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        for part in self.parts:
+            part.add(overlaps, pixels)
+
+    def complete(self, cells: Indices) -> None:
+        for part in self.parts:
+            part.complete(cells)
+
+
 class Mean(Reducer):
     """Lanes are joined in float64, so that a constant field rounds back to its constant."""
 
@@ -40,6 +59,25 @@ class Mean(Reducer):
 
     def values(self, least_coverage: float) -> NDArray[np.floating]:
         return _divide(self._state, self.coverage, least_coverage)
+
+
+class Deviation(Reducer):
+    """Updated about the running mean, as West (1979) does, so that a large mean cancels nothing."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._means = np.zeros(count)
+
+    def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
+        _add_squares(*pairs(overlaps, pixels), self.coverage, self._means, self._state)
+
+    def complete(self, cells: Indices) -> None:
+        self._state[cells] /= self.coverage[cells]
+        super().complete(cells)
+
+    def values(self, least_coverage: float) -> NDArray[np.floating]:
+        with np.errstate(invalid="ignore"):
+            return np.sqrt(super().values(least_coverage) / self.coverage)
 
 
 class Sum(Reducer):
@@ -81,6 +119,36 @@ class Mode(Reducer):
         _elect(*_tally(cells[order], areas[order], classes[order]), self.coverage, self._state)
         self.coverage[complete] = 1
         return super().values(least_coverage)
+
+
+class Fractions(Mode):
+    """The share of the valid area in each of `classes`, as (classes, cells).
+
+    If they are said to be `all_classes`, a pixel of any other is an error.
+    """
+
+    def __init__(self, count: int, classes: Sequence[float], all_classes: bool) -> None:
+        super().__init__(count)
+        self._classes, self._all_classes = np.array(classes, float), all_classes
+
+    def values(self, least_coverage: float) -> NDArray[np.floating]:
+        cells, areas, classes = map(np.concatenate, zip(*self._tallies, strict=True))
+        order = self._classes.argsort()
+        places = order[self._classes.searchsorted(classes, sorter=order) % len(order)]
+        listed = self._classes[places] == classes
+        if self._all_classes and not listed.all():
+            raise SourceError(
+                f"a source holds the class {classes[~listed][0]:g}, which the layer has no place "
+                "for; remove the dataset, and add it again with every class in --classes"
+            )
+        valid = np.bincount(cells, areas, len(self.coverage))
+        self.coverage[:] = np.where(self.coverage == 1, 1, valid)
+        shares = np.zeros((len(order), len(valid)), np.float32)
+        shares[:, self.coverage < least_coverage] = np.nan
+        # A cell's areas are summed before they are rounded, so that a whole cell gives exactly 1.
+        keys, back = np.unique((places * len(valid) + cells)[listed], return_inverse=True)
+        shares.ravel()[keys] += np.bincount(back, areas[listed]) / valid[keys % len(valid)]
+        return shares
 
 
 @kernel
@@ -125,14 +193,22 @@ def _find_places(
 def _add_valid(
     weights: Pixels, values: Pixels, areas: Pixels, bases: Pixels, excess: Pixels
 ) -> None:
-    """Sum each lane's excess over its first valid pixel, which float32 holds well enough."""
-    zero = values.dtype.type(0)
     for i in range(len(weights)):
-        weight, value, base = weights[i], values[i], bases[i]
-        valid = (value == value) & (weight > 0)
-        bases[i] = base = value if valid & (areas[i] == 0) else base
-        areas[i] += weight if valid else zero
-        excess[i] += weight * (value - base) if valid else zero
+        areas[i], bases[i], excess[i] = with_pixel(
+            weights[i], values[i], areas[i], bases[i], excess[i]
+        )
+
+
+@kernel
+def with_pixel(weight: Any, value: Any, area: Any, base: Any, excess: Any) -> tuple[Any, Any, Any]:
+    """A lane sums its excess over its first valid pixel, which float32 holds well enough."""
+    valid, zero = (value == value) & (weight > 0), np.float32(0)
+    base = value if valid & (area == 0) else base
+    return (
+        area + (weight if valid else zero),
+        base,
+        excess + (weight * (value - base) if valid else zero),
+    )
 
 
 @kernel
@@ -153,6 +229,23 @@ def _divide(totals: Totals, coverage: Totals, least_coverage: float) -> NDArray[
     for i in range(len(totals)):
         means[i] = totals[i] / coverage[i] if coverage[i] >= least_coverage else np.nan
     return means
+
+
+@kernel
+def _add_squares(
+    cells: Indices,
+    weights: NDArray,
+    values: Pixels,
+    coverage: Totals,
+    means: Totals,
+    squares: Totals,
+) -> None:
+    for i, cell in enumerate(cells):
+        before, offset = coverage[cell], values[i] - means[cell]
+        coverage[cell] += weights[i]
+        step = offset * (weights[i] / coverage[cell])
+        means[cell] += step
+        squares[cell] += before * offset * step
 
 
 @kernel

@@ -7,6 +7,7 @@ import rasterio
 
 import subzarr
 from subzarr.infra.synthetic import write_tiles
+from subzarr.tasks.planning.sweeps import in_sweep_order, passes
 from subzarr.tasks.sources import copernicus, reading
 from subzarr.tasks.work.compute import compute
 from tests.helpers import build, plan_of, real
@@ -48,7 +49,7 @@ def test_planning_the_planet_opens_no_tile(tmp_path, cli):
 def test_the_sweep_decodes_each_tile_about_once(tmp_path):
     shutil.copy(real("copernicus/tileList_glo90.txt"), tmp_path / "tileList.txt")
     plan, cached, decoded = plan_of(PRESET, mirror=str(tmp_path), bbox="-180,-80,180,90"), {}, 0
-    for column in plan.in_sweep_order(plan.columns).tolist():
+    for column in in_sweep_order(plan, plan.columns, *passes(plan)).tolist():
         for number in plan.piece_numbers(column):
             decoded += cached.pop(number, None) is None
             cached[number] = 4 * np.prod(plan.pieces[number].shape).item()
@@ -57,6 +58,7 @@ def test_the_sweep_decodes_each_tile_about_once(tmp_path):
     assert decoded < 1.1 * len(plan.used_files())
 
 
+@pytest.mark.slow
 def test_the_preset_credits_its_data_and_leaves_no_hole_at_the_south_pole(tmp_path):
     (tile,) = write_tiles(tmp_path / "m", [(-90, 0)], field=flat)
     names = [copernicus.tile_name(30, -90, west) for west in range(-180, 180)]
@@ -95,7 +97,7 @@ def test_a_listed_tile_that_cannot_be_used_is_an_error_and_never_fill(tmp_path, 
         shutil.copy(good, bad)
     plan = plan_of(PRESET, mirror=str(tmp_path), bbox="11.5,86.5,11.5,86.5")
     with pytest.raises(subzarr.SourceError, match=f"{bad.name}.*{message}"):
-        compute(plan, int(plan.columns[0]))
+        compute(plan, int(plan.columns[0]), plan.recipe.fields[""])
 
 
 def test_a_public_mirror_is_read_unsigned_while_the_store_is_signed(tmp_path, s3, minio, proxy):

@@ -125,12 +125,16 @@ def test_a_bad_member_fails_the_columns_that_need_it(tmp_path, request, where, f
     assert "vsiriopener" not in str(caught.value)
 
 
+def decoded(plan, piece):
+    return reading.decode_file(piece, plan.recipe.fields[""].reading)
+
+
 def test_a_member_that_is_down_is_transient_and_never_fill(tmp_path, web, quick_retries):
     constant(tmp_path / "a.tif", 1)
     plan = plan_of(vrt(tmp_path / "a.vrt", f"/vsicurl/{web.url}/a.tif"))
     web.answer = lambda path, headers: 503
     with pytest.raises(subzarr.TransientError, match=r"a\.tif"):
-        reading.read(plan.pieces[0], plan.reading)
+        decoded(plan, plan.pieces[0])
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -143,7 +147,7 @@ def test_many_remote_members_on_many_threads(tmp_path, web):
 
     def read(run):
         piece = plan.pieces[run % 100 > 0]
-        return list(reading.read(piece, plan.reading._replace(run=str(run)))[0, 0, ::4])
+        return list(decoded(plan, piece)[0, 0, ::4])
 
     with ThreadPoolExecutor(4) as pool:
         rows = list(pool.map(read, range(300)))
@@ -162,10 +166,11 @@ def test_a_cut_file_is_an_error(tmp_path, driver, name, under_a_vrt):
     plain = raster(tmp_path / "p.tif", (noise(100, 100) // 5 + 1).astype("u1"), (10, 47, 0.01))
     path = converted(plain, tmp_path / name, driver)
     source = vrt(tmp_path / "a.vrt", name) if under_a_vrt else path
-    assert at(build(tmp_path / "whole", source, level=7, bands="1"), 10.5, 46.5) > 0
+    options = {"level": 7, "bands": None if driver == "netCDF" else "1"}
+    assert at(build(tmp_path / "whole", source, **options), 10.5, 46.5) > 0
     os.truncate(path, path.stat().st_size * 7 // 10)
     with pytest.raises(subzarr.SubzarrError, match=name):
-        build(tmp_path / "s", source, level=7, bands="1")
+        build(tmp_path / "s", source, **options)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -179,8 +184,8 @@ def test_a_classic_netcdf_with_records_that_lacks_one_byte(tmp_path, version, va
             file.variables[axis].units = units
         for name in variables:
             file.createVariable(name, "i2", ["time", "lat", "lon"])[:] = np.full((3, 8, 8), 7)
-    source, options = f'NETCDF:"{path}":v', {"level": 7, "source_crs": "EPSG:4326", "bands": "3"}
-    assert at(build(tmp_path / "whole", source, **options), 10.5, 46.5) == 7
+    source, options = f'NETCDF:"{path}":v', {"level": 7}
+    assert at(build(tmp_path / "whole", source, **options), 10.5, 46.5) == [7] * 3
     os.truncate(path, path.stat().st_size - 1)
     with pytest.raises(subzarr.InputError, match=r"a\.nc is cut short"):
         build(tmp_path / "s", source, **options)
@@ -298,5 +303,5 @@ def test_remote_archives_on_many_threads(tmp_path, web):
             archive.write(constant(tmp_path / f"{i}.tif", i, west=i, size=4), f"{i}.tif")
     plan = plan_of(f"{web.url}/all.zip")
     with ThreadPoolExecutor(4) as pool:
-        pixels = pool.map(lambda piece: reading.read(piece, plan.reading), plan.pieces)
+        pixels = pool.map(lambda piece: decoded(plan, piece), plan.pieces)
         assert sorted(values[0, 0, 0] for values in pixels) == list(range(100))

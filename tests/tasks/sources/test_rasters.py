@@ -15,7 +15,7 @@ import rasterio.shutil
 import shapely
 
 import subzarr
-from subzarr.tasks.sources import headers, reading
+from subzarr.tasks.sources import headers, pieces
 from tests import oracle
 from tests.helpers import build, noise, objects, plan_of, raster, real, valid
 
@@ -82,7 +82,6 @@ def test_a_raster_with_no_valid_pixel_says_so(tmp_path, cli, prefect):
     [
         ("cog_nonearth.tif", "EUROPA"),
         ("rotated.tif", "--source-crs"),
-        ("reduced.nc", 'NETCDF:".*reduced.nc":anom'),
     ],
 )
 def test_real_files_that_are_refused(tmp_path, name, message):
@@ -91,12 +90,8 @@ def test_real_files_that_are_refused(tmp_path, name, message):
     assert not (tmp_path / "s").exists()
 
 
-@pytest.mark.parametrize(
-    ("name", "crs", "level"),
-    [('NETCDF:"{}/reduced.nc":sst', "EPSG:4326", 4), ("{}/rotated.tif", "EPSG:32632", 14)],
-)
-def test_a_crs_can_be_given(tmp_path, name, crs, level):
-    name = name.format(real("rasters"))
+def test_a_crs_can_be_given(tmp_path):
+    name, crs, level = real("rasters/rotated.tif"), "EPSG:32632", 14
     build(tmp_path / "s", name, source_crs=crs, level=level)
     oracle.assert_means(tmp_path / "s", [name], oracle.cells_over(name, level, 20, crs), crs=crs)
 
@@ -206,7 +201,7 @@ def test_a_region_selects_the_columns_that_meet_its_polygons(tmp_path):
 def test_a_large_raster_is_read_by_windows_that_leave_no_seam(tmp_path, monkeypatch):
     path = raster(tmp_path / "a.tif", noise(600, 700), (10, 46, 0.001), tiled=True)
     whole = valid(build(tmp_path / "whole", path, level=11))[1]
-    monkeypatch.setattr(reading, "_PIECE_VALUES", 256 * 256)
+    monkeypatch.setattr(pieces, "_PIECE_VALUES", 256 * 256)
     assert len(plan_of(path).pieces) == 9
     np.testing.assert_allclose(
         valid(build(tmp_path / "pieces", path, level=11))[1], whole, rtol=1e-6, atol=2e-3

@@ -1,0 +1,229 @@
+"""Making a store's Zarr documents and coordinates, through zarr-python."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from subzarr.layout.format import attributes
+from subzarr.layout.format.addresses import Layout
+from subzarr.layout.format.attributes import RECORDS, DatasetInfo
+from subzarr.layout.format.codecs import SHUFFLES
+from subzarr.layout.format.dimensions import Dimension, block_length_for
+from subzarr.layout.format.layers import Layer
+from subzarr.layout.format.metadata import DOCUMENTS, ROOTS, overview_name
+from subzarr.layout.format.profiles import Profile, Rule
+
+Documents = dict[str, bytes]  # by key
+
+STEPS_IN_A_CHUNK = 1 << 16  # of a time coordinate
+_WIDER_CHUNK = 5  # how many more values than a plain one an inner chunk may have
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A dataset's arrays."""
+
+    info: DatasetInfo
+    layers: Mapping[str, Layer]
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+    block_length: int | None = None  # of a series; by default, what suits the layers
+
+    @classmethod
+    def plain(cls, layers: Mapping[str, Layer]) -> "Schema":
+        return cls(DatasetInfo(next(iter(layers), ""), tuple(layers)), layers)
+
+    @property
+    def most_planes(self) -> int:
+        """The most values that one of its layers has for a cell in one step."""
+        sizes = {
+            name: len(d.values) for name, d in self.dimensions.items() if name != self.info.time
+        }
+        return max(math.prod(sizes.get(n, 1) for n in a.dimensions) for a in self.layers.values())
+
+
+def store_documents(
+    layout: Layout,
+    schemas: Sequence[Schema],
+    profiles: Sequence[Profile],
+    overviews: Sequence[int],
+    coordinate: bool,
+) -> Documents:
+    """Every object of a store that has no columns yet. Each dataset has its own profile."""
+    profile = profiles[0]
+    version, layers = profile.zarr_format, {k: v for s in schemas for k, v in s.layers.items()}
+    datasets = [schema.info for schema in schemas]
+    group = _Group(
+        profile, attributes.describe_group(layout, layers, overviews, coordinate, version, datasets)
+    )
+    group.add_group(RECORDS)  # so that zarr and xarray pass over what is in it
+    if coordinate:
+        ids = layout.grid.unrank(np.arange(layout.column_count), layout.ancestor_level)
+        about = {"grid_name": layout.grid.family, "level": layout.ancestor_level}
+        chunk = min(len(ids), layout.grid.usual_column_length)
+        group.add_vector(attributes.COORDINATE, "ancestor", ids, about, chunk)
+    documents = group.documents()
+    for schema, own in zip(schemas, profiles, strict=True):
+        documents |= dataset_documents(layout, schema, own, overviews)
+    return documents | {ROOTS[version]: consolidate(documents, version)}
+
+
+def dataset_documents(
+    layout: Layout, schema: Schema, profile: Profile, overviews: Sequence[int]
+) -> Documents:
+    """Those of a dataset's arrays alone."""
+    (group := _Group(profile)).add_dataset(layout, schema, overviews)
+    return {key: data for key, data in group.documents().items() if "/" in key}
+
+
+def dimension_documents(dimension: Dimension) -> Documents:
+    (group := _Group(Profile())).add_dimension(dimension)
+    return {key: data for key, data in group.documents().items() if "/" in key}
+
+
+class _Group:
+    """A Zarr group in memory."""
+
+    def __init__(self, profile: Profile, about: dict[str, Any] | None = None) -> None:
+        import zarr  # slow to import, and most readers never need it
+
+        self._profile, self._version, self._objects = profile, profile.zarr_format, dict[str, Any]()
+        self._group = zarr.create_group(self._objects, zarr_format=self._version, attributes=about)
+
+    def documents(self) -> Documents:
+        return {key: value.to_bytes() for key, value in self._objects.items()}
+
+    def add_group(self, name: str) -> None:
+        self._group.create_group(name)
+
+    def add_dataset(self, layout: Layout, schema: Schema, overviews: Sequence[int]) -> None:
+        sizes = {name: len(dimension.values) for name, dimension in schema.dimensions.items()}
+        chunks = dict(sizes)
+        if time := schema.info.time:
+            chunks[time] = schema.block_length or block_length_for(layout, schema.most_planes)
+        for name, layer in schema.layers.items():
+            shapes = [[of[dimension] for dimension in layer.dimensions] for of in (sizes, chunks)]
+            is_series = time in layer.dimensions
+            self._add_layer(name, layer, layout, "subzone", is_series, *shapes)
+            for level in overviews:
+                names = overview_name(name, level), overview_name("subzone", level)
+                self._add_layer(
+                    names[0], layer.coarse(), layout.at(level), names[1], is_series, *shapes
+                )
+        for dimension in schema.dimensions.values():
+            self.add_dimension(dimension)
+
+    def add_dimension(self, dimension: Dimension) -> None:
+        name, is_time = dimension.name, bool(dimension.calendar)
+        values = np.array(dimension.values, np.int64 if is_time else None)
+        chunk = STEPS_IN_A_CHUNK if is_time else len(values)
+        # Whatever the profile: a series' chunks must stay alike as it grows.
+        rule = Profile().choose(values.dtype, (name,))
+        self.add_vector(name, name, values, dimension.attributes, chunk, rule)
+
+    def add_vector(
+        self,
+        name: str,
+        dimension: str,
+        values: Any,
+        about: dict[str, Any],
+        chunk: int,
+        rule: Rule | None = None,
+    ) -> None:
+        is_text = values.dtype.kind == "U"
+        array = self._add(
+            name,
+            (dimension,),
+            about,
+            rule or self._profile.choose(values.dtype, (dimension,)),
+            dtype=str if is_text else values.dtype,
+            shape=values.shape,
+            chunks=(chunk,),
+            fill_value=None if self._version == 2 or is_text else 0,
+            config={"write_empty_chunks": True},
+        )
+        array[:] = values
+
+    def _add_layer(
+        self,
+        name: str,
+        layer: Layer,
+        layout: Layout,
+        subzone: str,
+        is_series: bool,
+        shape: Sequence[int],
+        chunks: Sequence[int],
+    ) -> None:
+        about, capacity = attributes.describe_layer(layer), layout.capacity
+        if self._version == 3:
+            about |= attributes.fill_attribute(layer.stored_dtype, layer.stored_fill)
+        rule = self._profile.choose(layer.stored_dtype, ("ancestor", subzone), is_series)
+        chunking: dict[str, Any] = {"chunks": (*chunks, 1, capacity)}
+        if rule.sharded:
+            grid, depth = layout.grid, rule.chunk_depth or 0
+            most = _WIDER_CHUNK * grid.aperture**depth // math.prod(chunks)
+            inner = grid.aperture ** min(depth, max(grid.depth_for(most), 2))
+            inner = capacity if capacity % inner else inner
+            chunking = {"shards": chunking["chunks"], "chunks": (*chunks, 1, inner)}
+        self._add(
+            name,
+            (*layer.dimensions, "ancestor", subzone),
+            about,
+            rule,
+            dtype=layer.stored_dtype,
+            fill_value=layer.stored_fill,
+            shape=(*shape, layout.column_count, capacity),
+            **chunking,
+        )
+
+    def _add(
+        self,
+        name: str,
+        dimensions: tuple[str, ...],
+        about: dict[str, Any],
+        rule: Rule,
+        **array: Any,
+    ) -> Any:
+        if self._version == 2:
+            about["_ARRAY_DIMENSIONS"] = list(dimensions)
+        else:
+            array["dimension_names"] = dimensions
+        keys: Any = {"name": "v2" if self._version == 2 else "default", "separator": "."}
+        codecs = _codecs(rule, self._version)
+        return self._group.create_array(
+            name, attributes=about, compressors=codecs, chunk_key_encoding=keys, **array
+        )
+
+
+def consolidate(documents: Mapping[str, bytes], version: int) -> bytes:
+    # zarr's own warns that v3 has not yet specified this, and silencing that is not thread-safe.
+    parsed = {
+        key: json.loads(documents[key]) for key in sorted(documents) if key.endswith(DOCUMENTS)
+    }
+    if version == 2:
+        return json.dumps({"metadata": parsed, "zarrconsolidated_format": 1}, indent=2).encode()
+    root = parsed.pop("zarr.json")
+    members = {key.removesuffix("/zarr.json"): value for key, value in parsed.items()}
+    root["consolidated_metadata"] = {
+        "kind": "inline",
+        "must_understand": False,
+        "metadata": members,
+    }
+    return json.dumps(root, indent=2).encode()
+
+
+def _codecs(rule: Rule, version: int) -> Any:
+    name, _, blosc_name = str(rule.compressor).partition("-")
+    config: dict[str, Any] = {"level": rule.level}
+    if name == "blosc":
+        shuffle = rule.shuffle if version == 3 else SHUFFLES.index(rule.shuffle)
+        config = {"cname": blosc_name, "clevel": rule.level, "shuffle": shuffle}
+    if version == 2:
+        return None if name == "none" else {"id": name, **config}
+    if name == "zstd":
+        config["checksum"] = False
+    compressors = [] if name == "none" else [{"name": name, "configuration": config}]
+    return compressors + [{"name": "crc32c"}] * bool(rule.checksum)
