@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import jobs, kernel, planet, reading
+from tests.benchmarks import jobs, kernel, planet, reading, series
 from tests.benchmarks.measuring import Workshop
 
 USUAL = {
@@ -14,6 +14,8 @@ USUAL = {
     "scaling": jobs.scaling,
     "remote": jobs.on_minio,
     "start": jobs.start_up,
+    "series": series.against_cdo,
+    "append": series.appending,
     "plan": planet.planning,
     "read": reading.points,
     "profiles": reading.profiles,
