@@ -97,6 +97,10 @@ class ColumnStore:
     def by_dataset(self) -> list["ColumnStore"]:
         return [self] if len(self.datasets) == 1 else list(map(self.only, self.datasets))
 
+    def recorded_in(self, records: str) -> "ColumnStore | None":
+        """With only the dataset of a folder of `records`; None if it is yet to be added."""
+        return next((view for view in self.by_dataset() if view.dataset.records == records), None)
+
     def holding(self, name: str | None) -> "ColumnStore":
         """The same store with only the dataset of an array."""
         name = self.array(name).name

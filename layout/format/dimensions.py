@@ -44,10 +44,17 @@ class Dimension(NamedTuple):
         attributes = self.attributes
         return attributes.get("calendar") if attributes.get("units") == dates.UNITS else None
 
+    def stored(self) -> NDArray:
+        """Floats are float32 if they can be, so that a depth of 0.1 is found as it was before."""
+        values = np.array(self.values, np.int64 if self.calendar else None)
+        if values.dtype.kind == "f" and (np.abs(values) < 1e38).all():
+            return narrow if ((narrow := values.astype(np.float32)) == values).all() else values
+        return values
+
     def coordinate(self) -> NDArray:
         """Its values, which for time are dates."""
         calendar = self.calendar
-        return dates.dates_of(self.values, calendar) if calendar else np.array(self.values)
+        return dates.dates_of(self.values, calendar) if calendar else self.stored()
 
     def labels(self) -> list[str]:
         if calendar := self.calendar:

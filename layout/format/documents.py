@@ -118,7 +118,7 @@ class _Group:
 
     def add_dimension(self, dimension: Dimension) -> None:
         name, is_time = dimension.name, bool(dimension.calendar)
-        values = np.array(dimension.values, np.int64 if is_time else None)
+        values = dimension.stored()
         chunk = STEPS_IN_A_CHUNK if is_time else len(values)
         # Whatever the profile: a series' chunks must stay alike as it grows.
         rule = Profile().choose(values.dtype, (name,))

@@ -72,11 +72,10 @@ def preview(url: str, request: Request, execution: Execution) -> tuple[Layout, C
     for job in jobs_for(target.url, store, recorded_at(target), request):
         recipe = job.plan.recipe
         worker_count(execution.workers, layout := recipe.layout, recipe.load)
-        views = [v for v in store.by_dataset() if v.dataset.records == job.records] if store else []
-        if views and not job.previous:
-            check_matches(views[0], recipe, job.plan.steps)
-        if views:
-            found.append(changes_for(unfinished(views[0], job), job, request.prune))
+        if view := store.recorded_in(job.records) if store else None:
+            if not job.previous:
+                check_matches(view, recipe, job.plan.steps)
+            found.append(changes_for(unfinished(view, job), job, request.prune))
         else:
             found.append(Changes(job.plan.columns, NO_COLUMNS))
     write, delete = (layout.columns_of(np.concatenate(own)) for own in zip(*found, strict=True))

@@ -33,7 +33,7 @@ def commit_recipe(
         revision = _revision_to_follow(store, prune)
     assert store
     revision = revisions.revise(folder, revision, *put_payloads(target, records, plan))
-    view = next((v for v in store.by_dataset() if v.dataset.records == records), None)
+    view = store.recorded_in(records)
     if not view or list(view.layers) != list(recipe.layers()):
         if not view:  # so that readers never take its missing columns for fill
             folder.put(manifest.KEY, Manifest(True, plan.columns).encode())

@@ -45,10 +45,12 @@ def jobs_for(
     """Every dataset is surveyed before any is written, so that a refusal changes nothing."""
     sources, options, prune, _, is_adding = request
     if is_adding and store:
+        if not sources:
+            raise InputError("name the sources to add")
         recorded = _in_order(store, recorded)
         if not (same := [build for build in recorded if _was_added_so(build.recipe, request)]):
             return [_new_dataset(store, recorded, request)]
-        return [update(store, same[0])]  # which resumes it
+        return [update(store, same[0], request)]  # which resumes it
     if not (store and recorded):
         return [Job(None, plan_for_store(sources, options, Site(url), prune), RECORDS)]
     recorded = _in_order(store, recorded)
@@ -64,7 +66,7 @@ def jobs_for(
 def update(store: ColumnStore, previous: RecordedBuild, request: Request = AS_RECORDED) -> Job:
     """Against today's sources. `store` has all its datasets."""
     name, shown = previous.recipe.dataset, 0
-    if view := view_of(store, previous):
+    if view := store.recorded_in(previous.records):
         check_matches(view, previous.recipe, previous.steps)
         shown = len(shown_steps(view))
     site = Site(store.url, previous, shown, _names_besides(store, name))
@@ -72,11 +74,6 @@ def update(store: ColumnStore, previous: RecordedBuild, request: Request = AS_RE
     if not view or plan.recipe.outputs != previous.recipe.outputs:
         check_fits(store, plan.recipe.as_schema(previous.records), plan.recipe.profile)
     return Job(previous, plan, previous.records)
-
-
-def view_of(store: ColumnStore, build: RecordedBuild) -> ColumnStore | None:
-    """None if a run died between recording a dataset and adding it to the metadata."""
-    return next((v for v in store.by_dataset() if v.dataset.records == build.records), None)
 
 
 def _in_order(store: ColumnStore, recorded: Sequence[RecordedBuild]) -> list[RecordedBuild]:
@@ -132,8 +129,6 @@ def _new_dataset(store: ColumnStore, recorded: Sequence[RecordedBuild], request:
     }
     if first and first.area is not None:  # otherwise a wide source may be given an area
         inherited |= {key: getattr(first, key) for key in _AREA}
-    if not request.sources:
-        raise InputError("name the sources to add")
     for key, value in settings_from((), request.options).items():
         if key in _OF_THE_STORE and inherited.get(key, value) != value:
             raise InputError(

@@ -23,6 +23,7 @@ from tests.helpers import (
     constant,
     contents,
     in_this_thread,
+    noise,
     objects,
     raster,
     real,
@@ -97,6 +98,14 @@ def test_adding_and_removing_leave_the_store_as_it_was(anywhere, tmp_path):
     assert series(add(anywhere, saved(steps([5]), cube))) == [5]
 
 
+def test_adding_another_band_under_a_taken_name_is_no_resumption(two, tmp_path):
+    add(
+        two, path := raster(tmp_path / "c.tif", noise(2, 9, 9), (10, 47, 0.1)), layer="c", bands="1"
+    )
+    with pytest.raises(InputError, match=r"c \(band 1.* -> .*c \(band 2"):
+        add(two, path, layer="c", bands="2")
+
+
 def test_the_first_dataset_can_go_too(two, tmp_path):
     assert subzarr.remove(two, "a") == ["a", "a_max"]
     assert not built(two).written and list(xarray.open_zarr(two)) == ["ancestor_cell_ids", "b"]
@@ -125,6 +134,7 @@ def test_a_build_with_sources_or_options_finds_its_dataset(two, tmp_path):
         (lambda s, tif: add(s, tif, layer="b"), "already has the dataset b"),
         (lambda s, tif: add(s, tif, layer="A_max"), "already has A_max"),
         (lambda s, tif: add(s, tif, layer="c", level=9), "one level for all its datasets"),
+        (lambda s, tif: add(s), "name the sources"),
         (lambda s, tif: add(s.parent / "none", tif), "no store at"),
         (lambda s, tif: build(s, tif, dataset="a"), "`subzarr add` puts other data beside it"),
         (lambda s, tif: subzarr.remove(s, "c"), "no dataset 'c'; the store has a, b"),

@@ -219,6 +219,14 @@ def test_variables_keep_their_names_attributes_and_dimensions(tmp_path):
     assert np.array_equal(plain["time"], dates([0, 1]))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_coordinate_keeps_its_values(tmp_path, dtype):
+    depths = np.array([0.1, 2.7], dtype)
+    store = build(tmp_path / "s", saved(flat().expand_dims(depth=depths), tmp_path / "a.nc"))
+    for dataset in (store.to_xarray(), xarray.open_zarr(store.url)):
+        assert np.array_equal(dataset["depth"], depths) and dataset["depth"].dtype == dtype
+
+
 def test_choosing_and_naming_variables(tmp_path):
     path = saved(weather(), tmp_path / "a.nc")
 
