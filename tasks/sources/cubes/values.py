@@ -81,14 +81,14 @@ class Meaning:
             values = scaled(raw, [self.band], reading)
         else:
             values = _unpacked(raw, self._packing)
-        invalid |= self._out_of_range(raw, values, invalid)
-        # Packing spreads values over their whole type, so its ends are no sign of a gap.
-        is_declared = reading.nodata.rest_is_data or (self._packing and self._markers)
+        invalid |= self._out_of_range(raw, invalid)
+        # An offset is used to spread values over their whole type, whose ends are then no gaps.
+        is_declared = reading.nodata.rest_is_data or (self.band.offset and self._markers)
         if not is_declared and (invalid.any() or gaps.is_usual_marker(ends).any()):
             gaps.check_planes_declared(self._name, raw, np.broadcast_to(invalid, raw.shape))
         return as_pixels(self._name, values, invalid, reading)
 
-    def _out_of_range(self, raw: NDArray, values: NDArray, invalid: NDArray) -> Any:
+    def _out_of_range(self, raw: NDArray, invalid: NDArray) -> Any:
         attributes, encoding = self._variable.attrs, self._variable.encoding
         if not (given := [attributes[key] for key in _LIMITS if key in attributes]):
             return False
@@ -104,6 +104,7 @@ class Meaning:
             limits = np.iinfo(stored)
             reach = np.sort(_unpacked(np.array([limits.min, limits.max], stored), packing))
             if np.asarray(given[0]).dtype.kind == "f" and low < reach[1] and high > reach[0]:
+                values = _unpacked(raw, self._packing)
                 return (values < low) | (values > high)
         if applied:
             half = 0.5 * (stored.kind != "f")  # of a step, against rounding

@@ -171,6 +171,13 @@ def test_a_valid_range_that_arithmetic_has_outdated_is_not_applied(tmp_path):
         subzarr.regrid(celsius)
 
 
+@pytest.mark.parametrize("scale", [1.0, 0.01])
+def test_a_second_marker_that_is_not_declared_is_an_error(scale):
+    values = np.where(noise(10, 10) > 900, -9999, 5).astype("i2")
+    with pytest.raises(subzarr.SourceError, match="--nodata -9999"):
+        subzarr.regrid(flat(values, _FillValue=I2(-32768), scale_factor=scale, add_offset=0.0))
+
+
 def test_the_ends_of_a_packed_type_are_data(tmp_path):
     showers = np.where(noise(10, 10) > 980, 32767, -32766).astype("i2")
     path = saved(flat(showers, _FillValue=I2(-32767), **PACKED), tmp_path / "a.nc")
@@ -179,7 +186,8 @@ def test_the_ends_of_a_packed_type_are_data(tmp_path):
 
 @pytest.mark.parametrize(("options", "expected"), [({"scale": 2}, 116), ({"offset": 0}, 4)])
 def test_scale_and_offset_override_the_files(tmp_path, options, expected):
-    cube = saved(flat(np.full((10, 10), 8, "i2"), **PACKED), tmp_path / "a.nc")
+    about = PACKED | {"valid_range": F4([103, 105])}
+    cube = saved(flat(np.full((10, 10), 8, "i2"), **about), tmp_path / "a.nc")
     with rasterio.open(tif := constant(tmp_path / "a.tif", 8, dtype="i2"), "r+") as file:
         file.scales, file.offsets = [0.5], [100]
     for path in (cube, tif):
