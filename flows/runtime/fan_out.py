@@ -110,9 +110,9 @@ class FanOut(Generic[T]):
 
     def _submit(self, columns: Sequence[int]) -> None:
         block, column = divmod(columns[0], self._layout.column_count)
-        name = f"{self._work.verb} {self._layout.ancestors(column)}" + f" in block {block}" * bool(
-            block
-        )
+        name = f"{self._work.verb} {self._layout.ancestors(column)}"
+        if block:
+            name += f" in block {block}"
         task: Any = column_task if len(columns) == 1 else batch_task
         if len(columns) > 1:
             name += f" and {len(columns) - 1} more"

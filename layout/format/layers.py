@@ -17,6 +17,11 @@ _RESERVED = ("records", "ancestor", "subzone", "ancestor_cell_ids", "cells", "ce
 _ABOUT_STORED_VALUES = {"_Unsigned", "missing_value", "valid_max", "valid_min", "valid_range"}
 
 
+def widened(dtype: np.dtype) -> np.dtype:
+    """The next larger type of whole numbers, up to 64 bits, so that its fill is no value."""
+    return np.dtype(f"{dtype.kind.replace('b', 'u')}{min(2 * dtype.itemsize, 8)}")
+
+
 def default_fill(dtype: np.dtype) -> Any:
     """The value least likely to be data."""
     if dtype.kind == "f":

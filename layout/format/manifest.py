@@ -28,7 +28,7 @@ class Manifest:
     pending: Integers = field(default_factory=NO_COLUMNS.copy)  # segments that rows may belie
     pending_since: int = 0  # a row that is later than this settles its pending segment
     records: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names, by folder
-    finished: Mapping[int, str] = field(default_factory=dict)  # see `Plan.block_digests`
+    finished: Mapping[int, str] = field(default_factory=dict)  # a digest of each done block
 
     @property
     def columns(self) -> Integers:

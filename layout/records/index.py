@@ -96,8 +96,7 @@ class Index:
         with suppress(DamagedError):  # verify and build must get far enough to write it anew
             self._manifest = store.manifest
         table = _latest(self._log.read() if table is None else table)
-        segments = _blocks(table) * store.layout.column_count + table["column"].to_numpy()
-        self.table = table.append_column("segment", pa.array(segments, pa.int64()))
+        self.table = table.append_column("segment", pa.array(_segments(store, table), pa.int64()))
         since = self._manifest.pending_since if self._manifest else 0
         self.clock: int = max(int(_written(table).max(initial=0)), since)
 
@@ -169,6 +168,10 @@ def _written(rows: pa.Table) -> Integers:
     return rows["written"].cast(pa.int64()).fill_null(0).to_numpy()
 
 
+def _segments(store: ColumnStore, rows: pa.Table) -> Integers:
+    return _blocks(rows) * store.layout.column_count + rows["column"].to_numpy()
+
+
 def _blocks(rows: pa.Table) -> Integers:
     return rows["block"].fill_null(0).to_numpy()
 
@@ -177,8 +180,7 @@ def compact(store: ColumnStore, without: Sequence[int] = ()) -> None:
     """Leave one part on each page, with one row for each object, dropping the segments named."""
 
     def tidy(table: pa.Table) -> pa.Table:
-        segments = _blocks(table) * store.layout.column_count + table["column"].to_numpy()
-        return _bounded(_latest(table.filter(~np.isin(segments, without))))
+        return _bounded(_latest(table.filter(~np.isin(_segments(store, table), without))))
 
     Log(store.records, INDEX, SCHEMA, store.blocks).merge(0 if without else 1, tidy)
 

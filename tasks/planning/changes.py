@@ -43,10 +43,11 @@ def unfinished(store: ColumnStore, job: Job) -> ColumnStore:
     before = -(-len(job.previous.steps) // plan.recipe.block_length) if job.previous else 0
     every = range(max(plan.block_count, before))
     blocks = {block for block in every if known.finished.get(block, "") != digests.get(block)}
-    for array in store.arrays.values() if len(every) <= _MOST_LISTED_BLOCKS else ():
+    if len(every) <= _MOST_LISTED_BLOCKS:
         planned = plan.segments()
-        lost = np.setdiff1d(planned[array.has(planned)], list(store.objects(array)))
-        blocks.update(store.layout.block_of(lost).tolist())
+        for array in store.arrays.values():
+            lost = np.setdiff1d(planned[array.has(planned)], list(store.objects(array)))
+            blocks.update(store.layout.block_of(lost).tolist())
     return store.only(store.dataset.name, blocks)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from subzarr.errors import InputError
 from subzarr.layout.format.aggregates import MEANS
 from subzarr.layout.format.dimensions import Dimension, attributes_as_json
-from subzarr.layout.format.layers import default_fill
+from subzarr.layout.format.layers import default_fill, widened
 from subzarr.methods import MEAN, MODE, Method
 from subzarr.tasks.planning.inputs import Input, as_name, can_name_a_layer, plain_spelling
 from subzarr.tasks.sources.pieces import Scaling, scaling_of
@@ -133,7 +133,7 @@ def _type_for(given: Input, method: Method, scaling: Scaling) -> tuple[str, int 
     if len(tags) == 1 and (tag := tags.pop()).is_integer() and limits.min <= tag <= limits.max:
         return dtype.name, int(tag)
     # 64-bit pixels beyond 2**53 are refused when read, so the extremes are free.
-    wider = np.dtype(f"{dtype.kind}{min(2 * dtype.itemsize, 8)}")
+    wider = widened(dtype)
     return wider.name, int(default_fill(wider))
 
 

@@ -7,7 +7,7 @@ import rasterio
 import xarray
 
 from subzarr.errors import InputError
-from subzarr.layout.format.layers import default_fill
+from subzarr.layout.format.layers import default_fill, widened
 from subzarr.methods.overlaps import Pixels
 from subzarr.tasks.regrid.frames import Transform
 from subzarr.tasks.sources.cubes.placing import Context, Plane, own_crs, plane_of
@@ -59,7 +59,7 @@ def as_data_array(values: Any) -> xarray.DataArray:
     if not (np.ma.isMaskedArray(values) and values.dtype.kind in "biu"):
         return xarray.DataArray(values)
     # xarray would turn whole numbers into floats. A wider type has a fill that no pixel can be.
-    wider = np.dtype(f"{values.dtype.kind.replace('b', 'u')}{min(2 * values.dtype.itemsize, 8)}")
+    wider = widened(values.dtype)
     fill = default_fill(wider)
     return xarray.DataArray(np.ma.filled(values.astype(wider), fill), attrs={"_FillValue": fill})
 

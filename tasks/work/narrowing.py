@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.layout.format.layers import Layer, Packing, is_fill
-from subzarr.tasks.work.protocol import opened
+from subzarr.tasks.work.protocol import DatasetWork
 
 _UNITS = sorted({2.0**-k for k in range(17)} | {10.0**-k for k in range(1, 7)}, reverse=True)
 _TYPES = [np.dtype(name) for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32")]
@@ -66,16 +66,13 @@ def fit_of(layer: Layer, column: NDArray) -> Fit | None:
 
 
 @dataclass(frozen=True)
-class Measure:
+class Measure(DatasetWork):
     """Read a column: the `Fit` of each layer that has data."""
 
     verb: ClassVar[str] = "measure"
-    url: str
-    dataset: str
-    run: str
 
     def __call__(self, segment: int) -> dict[str, Fit]:
-        store = opened(self.url, self.dataset, self.run)
+        store = self.store
         fits = {
             name: fit_of(layer, store.read_segment(segment, name))
             for name, layer in store.layers.items()

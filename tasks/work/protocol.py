@@ -1,5 +1,6 @@
 """What every kind of work has in common."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Protocol, TypeVar
 
@@ -15,6 +16,19 @@ class Work(Protocol[Result_co]):
     verb: ClassVar[str]
 
     def __call__(self, segment: int, /) -> Result_co: ...
+
+
+@dataclass(frozen=True)
+class DatasetWork:
+    """Work that reads one dataset. It holds only names, since it is sent to the workers."""
+
+    url: str
+    dataset: str
+    run: str
+
+    @property
+    def store(self) -> ColumnStore:
+        return opened(self.url, self.dataset, self.run)
 
 
 @lru_cache(8)

@@ -14,7 +14,7 @@ from subzarr.tasks.cores import waiting
 from subzarr.tasks.planning.reference import PlanRef
 from subzarr.tasks.sources.versions import is_unchanged
 from subzarr.tasks.work.compute import compute
-from subzarr.tasks.work.protocol import opened
+from subzarr.tasks.work.protocol import DatasetWork
 from subzarr.tasks.work.write import checksum_of
 
 _ROUNDING = 1e-4  # of a column's range: how far two processors' arithmetic may differ
@@ -45,30 +45,24 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ReadBack:
+class ReadBack(DatasetWork):
     """Decode each of a segment's objects."""
 
     verb: ClassVar[str] = "verify"
-    url: str
-    dataset: str
-    run: str
 
     def __call__(self, segment: int) -> list[Inspection]:
-        store = opened(self.url, self.dataset, self.run)
+        store = self.store
         return [_inspect(store, a, segment) for a in store.arrays.values() if a.has(segment)]
 
 
 @dataclass(frozen=True)
-class Checksum:
+class Checksum(DatasetWork):
     """A segment with the checksum of its objects, for a run that has just written them."""
 
     verb: ClassVar[str] = "verify"
-    url: str
-    dataset: str
-    run: str
 
     def __call__(self, segment: int) -> tuple[int, int]:
-        store = opened(self.url, self.dataset, self.run)
+        store = self.store
         with waiting():
             found = [
                 store.target.get(a.key(segment)) for a in store.arrays.values() if a.has(segment)
