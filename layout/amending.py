@@ -6,6 +6,7 @@ The root document goes last, so a reader sees all of a change or none of it.
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from subzarr.errors import InputError, some
 from subzarr.layout.creation import check_schemas
@@ -33,6 +34,13 @@ def array_names(store: ColumnStore) -> set[str]:
     return {*store.arrays, *(d for layer in store.layers.values() for d in layer.dimensions)}
 
 
+def array_folders(store: ColumnStore) -> list[str]:
+    """Those of the same arrays, with each copy of a dimension."""
+    dimensions = {d for layer in store.layers.values() for d in layer.dimensions}
+    copies = (store.form.coordinate_folders(name, store.overviews) for name in dimensions)
+    return [*(array.folder for array in store.arrays.values()), *chain.from_iterable(copies)]
+
+
 def check_fits(store: ColumnStore, schema: Schema, profile: Profile) -> None:
     """Refuse a dataset whose arrays cannot stand beside the others'."""
     check_schemas(store.layout, [schema], profile, store.overviews)
@@ -52,7 +60,7 @@ def add_layers(store: ColumnStore, schema: Schema, profile: Profile) -> ColumnSt
     check_fits(store, schema, profile)
     target, taken = store.target, array_names(store)
     documents = dataset_documents(store.layout, schema, profile, store.overviews)
-    new = {key: data for key, data in documents.items() if key.partition("/")[0] not in taken}
+    new = {key: data for key, data in documents.items() if metadata.owner_of(key) not in taken}
     concurrently(lambda key: target.put(key, new[key]), new)
     now = ColumnStore(target)
     datasets = now.datasets | {schema.info.name: schema.info}
@@ -102,13 +110,13 @@ def remove_dataset(store: ColumnStore, name: str) -> None:
     """Delete it. If this is cut short, reading the dataset is an error until it is run again."""
     view, target = store.only(name), store.target
     _empty(view.records, revisions.REVISIONS)  # so that no build brings it back
-    for array in view.arrays:
-        _empty(target, array, keep=metadata.DOCUMENTS)
+    for array in view.arrays.values():
+        _empty(target, array.folder, keep=metadata.DOCUMENTS)
     _empty(view.records, revisions.INDEX)
     now, gone = ColumnStore(target), array_names(view)
     _rewrite_root(now, {}, gone, [d for d in now.datasets.values() if d.name != name], now.layers)
     view.records.delete(KEY)
-    for folder in (*gone, f"{view.dataset.records}/{revisions.PAYLOADS}"):
+    for folder in (*array_folders(view), f"{view.dataset.records}/{revisions.PAYLOADS}"):
         _empty(target, folder)
     if view.dataset.records.startswith(ADDED_RECORDS):
         _empty(target, view.dataset.records)
@@ -123,13 +131,13 @@ def _empty(target: Target, folder: str, keep: Collection[str] = ()) -> None:
 def extend_series(store: ColumnStore, time: Dimension) -> None:
     """Show readers a dataset's steps up to the end of `time`. Their objects must be there."""
     target, shown = store.target, store.longest.shape[0]
-    documents = dimension_documents(time)
-    changed = {(key := f"{time.name}/zarr.json"): documents.pop(key)}
+    documents = dimension_documents(time, store.form.coordinate_folders(time.name, store.overviews))
+    changed = {key: data for key, data in documents.items() if key.endswith("zarr.json")}
     for key, data in documents.items():
-        if int(key.rpartition(".")[2]) >= shown // STEPS_IN_A_CHUNK:
+        if key not in changed and int(key.rpartition(".")[2]) >= shown // STEPS_IN_A_CHUNK:
             target.put(key, data)
     copies = metadata.consolidated_copies(_root(store))
-    for key in (f"{name}/zarr.json" for name, array in store.arrays.items() if array.is_series):
+    for key in (f"{array.folder}/zarr.json" for array in store.arrays.values() if array.is_series):
         shape = [len(time.values), *copies[key]["shape"][1:]]
         changed[key] = json.dumps(copies[key] | {"shape": shape}, indent=2).encode()
     concurrently(lambda key: target.put(key, changed[key]), changed)
@@ -156,7 +164,7 @@ def _rewrite_root(
     version, root = store.zarr_format, _root(store)
     parsed = metadata.consolidated_copies(root) | ({"zarr.json": root} if version == 3 else {})
     if datasets and layers:
-        described = attributes.with_datasets(store.attributes, datasets, layers)
+        described = attributes.with_datasets(store.form, store.attributes, datasets, layers)
         if version == 2:
             parsed[".zattrs"] = described
             store.target.put(".zattrs", json.dumps(described, indent=2).encode())
@@ -165,6 +173,6 @@ def _rewrite_root(
     documents = {
         key: json.dumps(document).encode()
         for key, document in parsed.items()
-        if key.partition("/")[0] not in dropped
+        if metadata.owner_of(key) not in dropped
     }
     store.target.put(metadata.ROOTS[version], consolidate(documents | changed, version))

@@ -9,6 +9,7 @@ from subzarr.layout.format import manifest, metadata
 from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.attributes import RECORDS
 from subzarr.layout.format.documents import Schema, store_documents
+from subzarr.layout.format.forms import GRID_MAPPING, form_of, overview_name
 from subzarr.layout.format.layers import check_name
 from subzarr.layout.format.manifest import Manifest
 from subzarr.layout.format.profiles import Profile, load_profile
@@ -39,10 +40,17 @@ def check_schema(
     arrays = [
         *names,
         *dimensions,
-        *(metadata.overview_name(name, level) for name in names for level in overviews),
+        *(overview_name(name, level) for name in names for level in overviews),
     ]
     if not arrays or len({check_name(name).lower() for name in arrays}) < len(arrays):
         raise InputError(f"a store needs layers with different names, not [{some(arrays)}]")
+    taken = [*form_of(layout.grid).groups(overviews)]
+    taken += [GRID_MAPPING] * bool(layout.grid.cf_attributes(layout.level))
+    if clashing := [name for name in arrays if name.lower() in taken]:
+        raise InputError(
+            f"a {layout.grid.title} store needs the name {some(clashing)} for itself; "
+            "choose another with --layer"
+        )
     if layout.capacity > MAX_CAPACITY:
         least = layout.level - layout.grid.depth_for(MAX_CAPACITY)
         raise InputError(
@@ -102,7 +110,8 @@ def documents_for(
     ancestor_coordinate: bool = True,
 ) -> dict[str, bytes]:
     """Every object of a store that has no columns yet."""
-    coordinate = ancestor_coordinate and layout.column_count <= _MOST_IDS
+    coordinate = ancestor_coordinate and form_of(layout.grid).can_list_ancestors
+    coordinate &= layout.column_count <= _MOST_IDS
     return store_documents(layout, schemas, profiles, overviews, coordinate)
 
 

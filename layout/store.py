@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,12 +20,14 @@ from subzarr.errors import (
 )
 from subzarr.layout.format import aggregates, attributes, manifest, metadata
 from subzarr.layout.format.addresses import Column
+from subzarr.layout.format.aggregates import Subtrees
 from subzarr.layout.format.attributes import DatasetInfo
 from subzarr.layout.format.dimensions import Dimension
+from subzarr.layout.format.forms import form_of, overview_name
 from subzarr.layout.format.hashes import HashTree
 from subzarr.layout.format.layers import Layer, is_fill
 from subzarr.layout.format.manifest import Manifest
-from subzarr.layout.format.metadata import Array, overview_name
+from subzarr.layout.format.metadata import Array
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.targets import Listed, Target, concurrently
 from subzarr.methods.coarsening import with_means
@@ -57,18 +60,18 @@ class ColumnStore:
         self._group = group = metadata.read_group(target)
         self.zarr_format, self.attributes = group.zarr_format, group.attributes
         self.layout, names, self.overviews = attributes.parse_group(self.attributes)
+        self.form = form_of(self.layout.grid)
         self.datasets = {d.name: d for d in attributes.parse_datasets(self.attributes, names)}
         self.blocks: frozenset[int] | None = None  # those that listings and the index keep to
         times = {name: d.time for d in self.datasets.values() for name in d.layers}
-        wanted = [(name, self.layout, "subzone", times[name]) for name in names] + [
-            (overview_name(name, level), self.layout.at(level), f"subzone_ovr{level}", times[name])
-            for name in names
-            for level in self.overviews
-        ]
+        wanted = [(name, None) for name in names] + list(product(names, self.overviews))
         reads: list[Callable[[], Any]] = [
             partial(target.peek, f"{d.records}/{manifest.KEY}") for d in self.datasets.values()
         ]
-        reads += [partial(metadata.read_array, target, group, *array) for array in wanted]
+        reads += [
+            partial(metadata.read_array, target, group, name, self.layout, overview, times[name])
+            for name, overview in wanted
+        ]
         found = concurrently(lambda read: read(), reads)
         self._manifests: dict[str, bytes | None] = dict(zip(self.datasets, found, strict=False))
         self.arrays: dict[str, Array] = {a.name: a for a in found[len(self.datasets) :]}
@@ -237,7 +240,8 @@ class ColumnStore:
         for name in full if self.overviews else ():
             fine = self.for_coarsening(self.arrays[name], read)
             for level in self.overviews:
-                coarse = aggregates.coarsen(self.layers[name], self.layout, column, fine, level)
+                subtrees = Subtrees.of_column(self.layout, column, level)
+                coarse = aggregates.of_subtrees(self.layers[name], fine, subtrees)
                 encoded.append(_encode(self.arrays[overview_name(name, level)], segment, coarse))
         return encoded
 

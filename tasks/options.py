@@ -40,7 +40,7 @@ class Options(Model):
     ancestor_level: int | None = Field(default=None, ge=0)
     """The level whose subtrees are the columns. By default, columns have under a million cells."""
     grid: str | None = None
-    """wgs84 (the default) or sphere: IGeo7's two placements on the Earth."""
+    """igeo7 (the default), igeo7-sphere, healpix, healpix-wgs84 or h3."""
     layer: str | None = None
     """The layer's name; for several bands or variables, a name each, or one prefix."""
     bbox: str | None = None

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from subzarr.flows.runtime.run import Run
-from subzarr.layout.amending import array_names
-from subzarr.layout.format.attributes import COORDINATE, RECORDS
+from subzarr.layout.amending import array_folders
+from subzarr.layout.format.attributes import RECORDS
+from subzarr.layout.format.forms import COORDINATE
 from subzarr.layout.format.manifest import NO_COLUMNS, Manifest
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.records import revisions
@@ -67,7 +68,7 @@ def close_records(
 
 
 def _sweep(store: ColumnStore) -> None:
-    for folder in ("", *array_names(store), COORDINATE, f"{RECORDS}/{revisions.HISTORY}"):
+    for folder in ("", *array_folders(store), COORDINATE, f"{RECORDS}/{revisions.HISTORY}"):
         store.target.sweep(folder)
     for folder in ("", revisions.PAYLOADS, revisions.REVISIONS, revisions.INDEX):
         store.records.sweep(folder)

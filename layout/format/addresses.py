@@ -27,7 +27,7 @@ class Layout:
     ancestor_level
         The level whose cells' subtrees are the columns.
     grid
-        A grid, or its name: "wgs84" or "sphere".
+        A grid, or its name: "igeo7", "igeo7-sphere", "healpix", "healpix-wgs84" or "h3".
 
     Examples
     --------
@@ -41,7 +41,7 @@ class Layout:
     grid: Grid
 
     def __init__(self, level: int, ancestor_level: int, grid: str | Grid = DEFAULT_GRID) -> None:
-        grid = grid_named(grid) if isinstance(grid, str) else grid
+        grid = grid_named(grid)
         object.__setattr__(self, "level", grid.check_level(level))
         object.__setattr__(
             self, "ancestor_level", grid.check_level(ancestor_level, "ancestor level")

@@ -1,4 +1,4 @@
-"""The `dggs` attribute of a store's group, and the attributes of its layers."""
+"""The attributes of a store's group, and those of its layers."""
 
 import base64
 import math
@@ -11,25 +11,17 @@ import numpy as np
 
 from subzarr.errors import FormatError
 from subzarr.layout.format.addresses import Layout
+from subzarr.layout.format.forms import COORDINATE, FORMS, GRID_MAPPING, Form, form_of
 from subzarr.layout.format.layers import Layer, Packing
 from subzarr.layout.grid.registry import grid_described
 from subzarr.methods import METHODS
 
-COORDINATE = "ancestor_cell_ids"
 RECORDS = "records"
 ADDED_RECORDS = f"{RECORDS}/datasets"  # a folder for each dataset that was added
 
-_SUBZONES = {
-    "layout": "ancestor_subzone",
-    "ancestor_dimension": "ancestor",
-    "ancestor_order": "ascending_id",
-    "subzone_dimension": "subzone",
-    "subzone_order": "ascending_id",
-    "padding": "trailing_fill",
-}
 # By Zarr format. DiscreteGlobalGrids.jl, which reads v2, would expect overviews of its own kind.
 _OVERVIEWS = {3: "overview_levels", 2: "subzarr_overview_levels"}
-_VERSIONS = (1, 2)  # the second has layers with leading dimensions
+MAPPED = {"grid_mapping": GRID_MAPPING, "coordinates": GRID_MAPPING}  # on a layer, for CF
 _SCALING = ("scale_factor", "add_offset")
 _OURS = ("regridding_method", "packing", *_SCALING, "_FillValue")
 
@@ -47,14 +39,6 @@ class DatasetInfo(NamedTuple):
         return cls(name, tuple(layers), f"{ADDED_RECORDS}/{name}", time)
 
 
-def _counts(layout: Layout) -> dict[str, Any]:
-    return {
-        "ancestor_count": layout.column_count,
-        "subzone_count": layout.capacity,
-        "chunk_shape": [1, layout.capacity],
-    }
-
-
 def describe_group(
     layout: Layout,
     layers: Mapping[str, Layer],
@@ -63,39 +47,45 @@ def describe_group(
     zarr_format: int,
     datasets: Sequence[DatasetInfo],
 ) -> dict[str, Any]:
-    subzones = {
-        **_SUBZONES,
-        **_counts(layout),
+    form = form_of(layout.grid)
+    own = {
+        **form.fixed(layout),
         "writer": "subzarr",
         "ancestor_level": layout.ancestor_level,
         **({"ancestor_coordinate": COORDINATE} if coordinate else {}),
         **({_OVERVIEWS[zarr_format]: list(overviews)} if overviews else {}),
     }
-    bare = {"dggs": {**layout.grid.attributes(layout.level), "subzone_layout": subzones}}
-    return with_datasets(bare, datasets, layers)
+    return with_datasets(
+        form, form.with_own(form.describe(layout, overviews), own), datasets, layers
+    )
 
 
 def with_datasets(
-    attributes: Mapping[str, Any], datasets: Sequence[DatasetInfo], layers: Mapping[str, Layer]
+    form: Form,
+    attributes: Mapping[str, Any],
+    datasets: Sequence[DatasetInfo],
+    layers: Mapping[str, Layer],
 ) -> dict[str, Any]:
     """A group's attributes, saying that it holds these. One plain dataset needs no mention."""
     names = [name for dataset in datasets for name in dataset.layers]
-    subzones = attributes["dggs"]["subzone_layout"] | {
-        "version": _VERSIONS[any(layers[name].dimensions for name in names)],
-        "padding_fill_value": _spell(layers[names[0]].stored_fill),
+    own = form.own(attributes)
+    own = own | {
+        "version": form.versions[any(layers[name].dimensions for name in names)],
+        **(
+            {"padding_fill_value": _spell(layers[names[0]].stored_fill)} if "padding" in own else {}
+        ),
         "variables": names,
     }
-    described = {**attributes, "dggs": attributes["dggs"] | {"subzone_layout": subzones}}
-    described["subzarr"] = {"datasets": [dataset._asdict() for dataset in datasets]}
-    if list(datasets) == [DatasetInfo(names[0], tuple(names))]:
-        del described["subzarr"]
+    described = form.with_own({k: v for k, v in attributes.items() if k != "subzarr"}, own)
+    if list(datasets) != [DatasetInfo(names[0], tuple(names))]:
+        described.setdefault("subzarr", {})["datasets"] = [d._asdict() for d in datasets]
     return described
 
 
 def parse_datasets(attributes: Mapping[str, Any], names: Sequence[str]) -> list[DatasetInfo]:
-    if "subzarr" not in attributes:
-        return [DatasetInfo(names[0], tuple(names))]
     with suppress(KeyError, TypeError):
+        if "datasets" not in attributes.get("subzarr", {}):
+            return [DatasetInfo(names[0], tuple(names))]
         found = [DatasetInfo(**fields) for fields in attributes["subzarr"]["datasets"]]
         found = [dataset._replace(layers=tuple(dataset.layers)) for dataset in found]
         if [name for dataset in found for name in dataset.layers] == list(names) and all(
@@ -108,35 +98,38 @@ def parse_datasets(attributes: Mapping[str, Any], names: Sequence[str]) -> list[
 
 def parse_group(attributes: Mapping[str, Any]) -> tuple[Layout, list[str], tuple[int, ...]]:
     """The layout, the layers' names and the overview levels, checked against the grid."""
-    dggs = attributes.get("dggs") or {}
-    if not isinstance(dggs, dict) or not isinstance(subzones := dggs.get("subzone_layout"), dict):
+    dggs = attributes.get("dggs")
+    if not isinstance(dggs, dict) or not any(form.own(attributes) for form in FORMS):
         raise FormatError("subzone_layout", "no dggs.subzone_layout", "some other Zarr group")
-    grid = grid_described(dggs)
-    for key, value in _SUBZONES.items():
-        if subzones.get(key) != value:
-            raise FormatError(key, repr(subzones.get(key)), f"support for {value!r} only")
-    if (version := subzones.get("version")) not in _VERSIONS:
-        raise FormatError("version", repr(version), "support for 1 and 2 only; upgrade subzarr")
-    levels: list[Any] = [dggs.get("refinement_level"), subzones.get("ancestor_level")]
+    form = form_of(grid := grid_described(dggs))
+    if not (own := form.own(attributes)):
+        raise FormatError("name", repr(dggs.get("name")), "the layout of another grid")
+    if (version := own.get("version")) not in form.versions:
+        known = " and ".join(map(str, sorted(set(form.versions))))
+        raise FormatError("version", repr(version), f"support for {known} only; upgrade subzarr")
+    levels: list[Any] = [dggs.get("refinement_level"), own.get("ancestor_level")]
     if (
         not all(isinstance(level, int) for level in levels)
         or not 0 <= levels[1] <= levels[0] <= grid.max_level
     ):
         raise FormatError("levels", levels, "a need for 0 <= ancestor_level <= refinement_level")
     layout = Layout(levels[0], levels[1], grid)
-    for key, value in _counts(layout).items():
-        if subzones.get(key) != value:
-            raise FormatError(key, subzones.get(key), f"{value} from the grid's arithmetic")
-    names = subzones.get("variables")
+    for key, value in form.fixed(layout).items():
+        if own.get(key) == value:
+            continue
+        if isinstance(value, str):
+            raise FormatError(key, repr(own.get(key)), f"support for {value!r} only")
+        raise FormatError(key, own.get(key), f"{value} from the grid's arithmetic")
+    names = own.get("variables")
     if not (names and isinstance(names, list) and all(map(is_plain_name, names))):
         raise FormatError("variables", names, "a need for a list of arrays in the group")
-    overviews: Any = next((subzones[key] for key in _OVERVIEWS.values() if key in subzones), [])
+    overviews: Any = next((own[key] for key in _OVERVIEWS.values() if key in own), [])
     between = range(layout.ancestor_level + 1, layout.level)
     if not isinstance(overviews, list) or any(
         type(n) is not int or n not in between for n in overviews
     ):
         raise FormatError("overview_levels", overviews, f"a need for levels in {list(between)}")
-    if not is_plain_name(coordinate := subzones.get("ancestor_coordinate") or COORDINATE):
+    if not is_plain_name(coordinate := own.get("ancestor_coordinate") or COORDINATE):
         raise FormatError("ancestor_coordinate", coordinate, "a need for an array in the group")
     return layout, names, tuple(overviews)
 
@@ -183,6 +176,7 @@ def parse_layer(
 ) -> Layer:
     method = attributes.get("regridding_method")
     method = method if method in METHODS else None
+    attributes = {k: v for k, v in attributes.items() if k not in MAPPED or v != MAPPED[k]}
     if not (declared := attributes.get("packing")):
         # Another writer's scale_factor is not ours to apply, so it stays among the attributes.
         dropped = ("regridding_method", "_FillValue", "_ARRAY_DIMENSIONS")

@@ -39,21 +39,24 @@ class ColumnCodec:
     leading: tuple[int, ...] = ()  # the shape before the cells, of an object and of each chunk
 
     @classmethod
-    def from_metadata(cls, name: str, array: Mapping[str, Any], fill: Any) -> "ColumnCodec":
-        capacity = chunk_length = array["shape"][-1]
+    def from_metadata(
+        cls, name: str, array: Mapping[str, Any], fill: Any, leading: tuple[int, ...]
+    ) -> "ColumnCodec":
         if array["zarr_format"] == 2:
             if array.get("filters"):
                 raise FormatError(f"{name} filters", array["filters"], "no support for filters")
+            capacity = array["chunks"][-1]
             compressor = array["compressor"] and numcodecs.get_codec(array["compressor"])
             return cls(np.dtype(array["dtype"]), fill, capacity, capacity, False, compressor, False)
-        leading = tuple(array["chunk_grid"]["configuration"]["chunk_shape"][:-2])
+        *before, capacity = array["chunk_grid"]["configuration"]["chunk_shape"]
+        chunk_length = capacity
         steps = {codec["name"]: codec.get("configuration", {}) for codec in array["codecs"]}
         if shard := steps.pop("sharding_indexed", None):
             index = [codec["name"] for codec in shard["index_codecs"]]
             if steps or index != _INDEX_CODECS or shard.get("index_location", "end") != "end":
                 raise FormatError(f"{name} shard index", shard, "support for crc32c, at the end")
             *outer, chunk_length = inner = shard["chunk_shape"]
-            if capacity % chunk_length or outer != [*leading, 1]:
+            if capacity % chunk_length or outer != before:
                 raise FormatError(f"{name} inner chunks", inner, f"columns of {capacity}")
             steps = {codec["name"]: codec.get("configuration", {}) for codec in shard["codecs"]}
         order = ">" if steps.pop("bytes").get("endian") == "big" else "<"

@@ -13,7 +13,7 @@ from subzarr.layout.grid.protocol import Grid
 
 _OBJECT_VALUES = 1 << 21  # 8 MiB of float32
 _USUAL_BLOCK, LONGEST_BLOCK = 16, 32  # in steps
-_LEAST_DEPTH = 3
+_SHORTEST_COLUMN = 343  # cells, at most
 
 
 class Dimension(NamedTuple):
@@ -92,5 +92,6 @@ def ancestor_level_for(grid: Grid, level: int, planes: int, steps: int) -> int:
     """
     depth = grid.depth_for(max(_OBJECT_VALUES // planes // max(min(steps, _USUAL_BLOCK), 1), 1))
     # A column of level 0 may have no length that inner chunks divide, and so be read whole.
-    least = int((steps > 0 or planes > 1) and level > _LEAST_DEPTH + 1)
-    return max(level - min(max(depth, _LEAST_DEPTH), grid.column_depth), least)
+    shallowest = grid.depth_for(_SHORTEST_COLUMN)
+    least = int((steps > 0 or planes > 1) and level > shallowest + 1)
+    return max(level - min(max(depth, shallowest), grid.column_depth), least)

@@ -13,13 +13,15 @@ from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.attributes import RECORDS, DatasetInfo
 from subzarr.layout.format.codecs import SHUFFLES
 from subzarr.layout.format.dimensions import Dimension, block_length_for
+from subzarr.layout.format.forms import COORDINATE, GRID_MAPPING, form_of, overview_name
 from subzarr.layout.format.layers import Layer
-from subzarr.layout.format.metadata import DOCUMENTS, ROOTS, overview_name
+from subzarr.layout.format.metadata import DOCUMENTS, ROOTS
 from subzarr.layout.format.profiles import Profile, Rule
 
 Documents = dict[str, bytes]  # by key
 
 STEPS_IN_A_CHUNK = 1 << 16  # of a time coordinate
+_INNER_CHUNK = 7**5  # cells at most, unless the profile says
 _WIDER_CHUNK = 5  # how many more values than a plain one an inner chunk may have
 
 
@@ -60,11 +62,16 @@ def store_documents(
         profile, attributes.describe_group(layout, layers, overviews, coordinate, version, datasets)
     )
     group.add_group(RECORDS)  # so that zarr and xarray pass over what is in it
+    form = form_of(layout.grid)
+    group.add_grid_mapping("", layout.grid.cf_attributes(layout.level))
+    for name, level in form.groups(overviews).items():
+        group.add_group(name, form.describe(layout.at(level)))
+        group.add_grid_mapping(f"{name}/", layout.grid.cf_attributes(level))
     if coordinate:
         ids = layout.grid.unrank(np.arange(layout.column_count), layout.ancestor_level)
         about = {"grid_name": layout.grid.family, "level": layout.ancestor_level}
         chunk = min(len(ids), layout.grid.usual_column_length)
-        group.add_vector(attributes.COORDINATE, "ancestor", ids, about, chunk)
+        group.add_vector(COORDINATE, "ancestor", ids, about, chunk)
     documents = group.documents()
     for schema, own in zip(schemas, profiles, strict=True):
         documents |= dataset_documents(layout, schema, own, overviews)
@@ -76,12 +83,13 @@ def dataset_documents(
 ) -> Documents:
     """Those of a dataset's arrays alone."""
     (group := _Group(profile)).add_dataset(layout, schema, overviews)
-    return {key: data for key, data in group.documents().items() if "/" in key}
+    return group.arrays()
 
 
-def dimension_documents(dimension: Dimension) -> Documents:
-    (group := _Group(Profile())).add_dimension(dimension)
-    return {key: data for key, data in group.documents().items() if "/" in key}
+def dimension_documents(dimension: Dimension, folders: Sequence[str]) -> Documents:
+    """Those of a coordinate, in each of `folders`."""
+    (group := _Group(Profile())).add_dimension(dimension, folders)
+    return group.arrays()
 
 
 class _Group:
@@ -92,12 +100,26 @@ class _Group:
 
         self._profile, self._version, self._objects = profile, profile.zarr_format, dict[str, Any]()
         self._group = zarr.create_group(self._objects, zarr_format=self._version, attributes=about)
+        self._arrays = set[str]()
 
     def documents(self) -> Documents:
         return {key: value.to_bytes() for key, value in self._objects.items()}
 
-    def add_group(self, name: str) -> None:
-        self._group.create_group(name)
+    def arrays(self) -> Documents:
+        """Without the documents of the groups that hold them."""
+        return {
+            k: data for k, data in self.documents().items() if k.rpartition("/")[0] in self._arrays
+        }
+
+    def add_group(self, name: str, about: dict[str, Any] | None = None) -> None:
+        self._group.create_group(name, attributes=about or {})
+
+    def add_grid_mapping(self, prefix: str, about: dict[str, Any]) -> None:
+        """CF's way to name a grid: the attributes of an array with no values."""
+        if about:
+            self._group.create_array(
+                prefix + GRID_MAPPING, shape=(), dtype="int8", attributes=about, compressors=None
+            )
 
     def add_dataset(self, layout: Layout, schema: Schema, overviews: Sequence[int]) -> None:
         sizes = {name: len(dimension.values) for name, dimension in schema.dimensions.items()}
@@ -107,22 +129,19 @@ class _Group:
         for name, layer in schema.layers.items():
             shapes = [[of[dimension] for dimension in layer.dimensions] for of in (sizes, chunks)]
             is_series = time in layer.dimensions
-            self._add_layer(name, layer, layout, "subzone", is_series, *shapes)
-            for level in overviews:
-                names = overview_name(name, level), overview_name("subzone", level)
-                self._add_layer(
-                    names[0], layer.coarse(), layout.at(level), names[1], is_series, *shapes
-                )
-        for dimension in schema.dimensions.values():
-            self.add_dimension(dimension)
+            for overview in (None, *overviews):
+                self._add_layer(name, layer, layout, overview, is_series, *shapes)
+        for name, dimension in schema.dimensions.items():
+            self.add_dimension(dimension, form_of(layout.grid).coordinate_folders(name, overviews))
 
-    def add_dimension(self, dimension: Dimension) -> None:
+    def add_dimension(self, dimension: Dimension, folders: Sequence[str]) -> None:
         name, is_time = dimension.name, bool(dimension.calendar)
         values = dimension.stored()
         chunk = STEPS_IN_A_CHUNK if is_time else len(values)
         # Whatever the profile: a series' chunks must stay alike as it grows.
         rule = Profile().choose(values.dtype, (name,))
-        self.add_vector(name, name, values, dimension.attributes, chunk, rule)
+        for folder in folders:
+            self.add_vector(folder, name, values, dimension.attributes, chunk, rule)
 
     def add_vector(
         self,
@@ -152,30 +171,36 @@ class _Group:
         name: str,
         layer: Layer,
         layout: Layout,
-        subzone: str,
+        overview: int | None,
         is_series: bool,
         shape: Sequence[int],
         chunks: Sequence[int],
     ) -> None:
-        about, capacity = attributes.describe_layer(layer), layout.capacity
+        if overview is not None:
+            layer, layout = layer.coarse(), layout.at(overview)
+        about, grid, capacity = attributes.describe_layer(layer), layout.grid, layout.capacity
         if self._version == 3:
             about |= attributes.fill_attribute(layer.stored_dtype, layer.stored_fill)
-        rule = self._profile.choose(layer.stored_dtype, ("ancestor", subzone), is_series)
-        chunking: dict[str, Any] = {"chunks": (*chunks, 1, capacity)}
+        if grid.cf_attributes(layout.level):
+            about |= attributes.MAPPED
+        # Rules see these names on every grid, so that one profile serves them all.
+        names = "ancestor", overview_name("subzone", overview)
+        rule, form = self._profile.choose(layer.stored_dtype, names, is_series), form_of(grid)
+        chunking: dict[str, Any] = {"chunks": (*chunks, *form.chunk(capacity))}
         if rule.sharded:
-            grid, depth = layout.grid, rule.chunk_depth or 0
+            depth = rule.chunk_depth or grid.depth_for(_INNER_CHUNK)
             most = _WIDER_CHUNK * grid.aperture**depth // math.prod(chunks)
             inner = grid.aperture ** min(depth, max(grid.depth_for(most), 2))
             inner = capacity if capacity % inner else inner
-            chunking = {"shards": chunking["chunks"], "chunks": (*chunks, 1, inner)}
+            chunking = {"shards": chunking["chunks"], "chunks": (*chunks, *form.chunk(inner))}
         self._add(
-            name,
-            (*layer.dimensions, "ancestor", subzone),
+            form.folder(name, overview),
+            (*layer.dimensions, *form.dimensions(overview)),
             about,
             rule,
             dtype=layer.stored_dtype,
             fill_value=layer.stored_fill,
-            shape=(*shape, layout.column_count, capacity),
+            shape=(*shape, *form.shape(layout)),
             **chunking,
         )
 
@@ -193,6 +218,7 @@ class _Group:
             array["dimension_names"] = dimensions
         keys: Any = {"name": "v2" if self._version == 2 else "default", "separator": "."}
         codecs = _codecs(rule, self._version)
+        self._arrays.add(name)
         return self._group.create_array(
             name, attributes=about, compressors=codecs, chunk_key_encoding=keys, **array
         )

@@ -17,10 +17,11 @@ from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 from subzarr.errors import InputError
 from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.layers import default_fill
+from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.registry import DEFAULT_GRID, grid_named
 from subzarr.layout.grid.types import Integers
 
-LEAF_DEPTH = 4
+_LEAF_CELLS = 4096  # at most
 NODE_BYTES = 16
 
 Nodes = Mapping[int, bytes]  # by rank, at one level
@@ -28,7 +29,8 @@ Nodes = Mapping[int, bytes]  # by rank, at one level
 
 def leaf_layout(layout: Layout) -> Layout:
     """The layout whose columns are the tree's leaves."""
-    return Layout(layout.level, max(layout.level - LEAF_DEPTH, 0), layout.grid)
+    depth = layout.grid.depth_for(_LEAF_CELLS)
+    return Layout(layout.level, max(layout.level - depth, 0), layout.grid)
 
 
 class HashTree:
@@ -122,7 +124,12 @@ def _canonical(values: NDArray) -> Any:
 
 
 def content_hash(
-    values: ArrayLike, cells: ArrayLike | None = None, *, fill: Any = None, grid: str = DEFAULT_GRID
+    values: ArrayLike,
+    cells: ArrayLike | None = None,
+    *,
+    fill: Any = None,
+    grid: str | Grid = DEFAULT_GRID,
+    level: int | None = None,
 ) -> str:
     """The hash of a layer that holds `values` at `cells`, and fill elsewhere.
 
@@ -135,7 +142,9 @@ def content_hash(
     fill
         By default, that of a `Layer` of this type.
     grid
-        The name of the grid that the ids are of.
+        The grid that the ids are of, or its name.
+    level
+        That of the ids, which HEALPix's do not state.
 
     Returns
     -------
@@ -145,18 +154,18 @@ def content_hash(
     data = np.asarray(values)
     fill = default_fill(data.dtype) if fill is None else fill
     if cells is None:
-        counts = [hierarchy.cell_count(level) for level in range(hierarchy.max_level + 1)]
+        counts = [hierarchy.cell_count(n) for n in range(hierarchy.max_level + 1)]
         if data.ndim != 1 or len(data) not in counts:
             raise InputError(f"no level has cells of shape {data.shape}; say which cells these are")
         layout = leaf_layout(Layout(counts.index(len(data)), 0, grid))
         leaves, whole = np.arange(layout.column_count), data
     else:
-        ids = hierarchy.from_text(cells)
+        ids = hierarchy.from_text(cells, level)
         if ids.ndim != 1 or ids.shape != data.shape or not len(ids):
             raise InputError(
                 f"cells of shape {ids.shape} do not match values of shape {data.shape}"
             )
-        layout = leaf_layout(Layout(int(hierarchy.levels(ids[:1])[0]), 0, grid))
+        layout = leaf_layout(Layout(hierarchy.level_of(cells, level), 0, grid))
         ranks = layout.grid.rank(ids, layout.level)
         owners = layout.address(ranks)[0]
         leaves = np.unique(owners[np.diff(owners, prepend=-1) != 0])

@@ -22,6 +22,7 @@ from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.attributes import is_plain_name
 from subzarr.layout.format.codecs import ColumnCodec
 from subzarr.layout.format.dimensions import Dimension
+from subzarr.layout.format.forms import Form, form_of, overview_name
 from subzarr.layout.format.layers import Layer
 from subzarr.layout.targets import Listed, Target, concurrently
 
@@ -36,6 +37,7 @@ class Array:
     """One stored array: a layer, or an overview of one."""
 
     name: str
+    folder: str
     layout: Layout
     layer: Layer
     codec: ColumnCodec
@@ -58,19 +60,19 @@ class Array:
 
     def key(self, segment: int) -> str:
         block, column = divmod(segment, self.layout.column_count)
-        return f"{self.name}/{self.key_format.format(column, block=block)}"
+        return f"{self.folder}/{self.key_format.format(column, block=block)}"
 
     def stored(self, target: Target, blocks: Collection[int] | None = None) -> dict[int, Listed]:
         """Each segment that has an object, in any block or in some."""
         if self.is_series and blocks is not None and len(blocks) <= _MOST_LISTINGS:
-            listings = concurrently(lambda b: target.listing(self.name, f"c.{b}."), blocks)
+            listings = concurrently(lambda b: target.listing(self.folder, f"c.{b}."), blocks)
             return self._segments({name: item for some in listings for name, item in some.items()})
         names = {}
         with suppress(DeniedError):
-            names = target.listing(self.name)
+            names = target.listing(self.folder)
         if names.keys().isdisjoint(DOCUMENTS):
             raise AccessError(
-                f"{target.url}/{self.name} has gone away"
+                f"{target.url}/{self.folder} has gone away"
                 if target.can_list
                 else f"{target.url} cannot be listed, and has no manifest; to give it one, run "
                 "`subzarr verify` on a copy that can be listed and written"
@@ -90,8 +92,9 @@ class Array:
         return {int(match[1]) * count + int(match["column"]): item for match, item in found}
 
 
-def overview_name(name: str, level: int) -> str:
-    return f"{name}_ovr{level}"
+def owner_of(key: str) -> str:
+    """The name of the array or group, in whatever group, that a key is directly under."""
+    return key.rpartition("/")[0].rpartition("/")[2]
 
 
 def consolidated_copies(root: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,35 +136,42 @@ def read_group(target: Target) -> Group:
 
 
 def read_array(
-    target: Target, group: Group, name: str, layout: Layout, dimension: str, time: str | None
+    target: Target, group: Group, name: str, layout: Layout, overview: int | None, time: str | None
 ) -> Array:
-    """A series has the length that the root gives, since the root is the last to be written."""
-    key = f"{name}/{'zarr.json' if group.zarr_format == 3 else '.zarray'}"
+    """A layer's own array, or that of an `overview`.
+
+    A series has the length that the root gives, since the root is the last to be written.
+    """
+    form = form_of(layout.grid)
+    folder = form.folder(name, overview)
+    key = f"{folder}/{'zarr.json' if group.zarr_format == 3 else '.zarray'}"
     if (document := _read_json(target, key)) is None:
         raise FormatError(
-            "variables", name, "no such array; if the store has a recipe, build it again"
+            "variables", folder, "no such array; if the store has a recipe, build it again"
         )
     if group.zarr_format == 2:
-        document["attributes"] = _read_json(target, f"{name}/.zattrs") or {}
+        document["attributes"] = _read_json(target, f"{folder}/.zattrs") or {}
     try:
-        array = parse_array(name, document, layout, dimension, time)
+        array = parse_array(name, document, layout, overview, time)
         copy = (
-            parse_array(name, group.copies[key], layout, dimension, time)
+            parse_array(name, group.copies[key], layout, overview, time)
             if key in group.copies
             else array
         )
     except FormatError:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise FormatError(f"{name} metadata", "a Zarr array", f"a bad or missing {error}") from None
+        raise FormatError(
+            f"{folder} metadata", "a Zarr array", f"a bad or missing {error}"
+        ) from None
     # With other keys, every column would seem unwritten.
-    ours = group.attributes["dggs"]["subzone_layout"].get("writer") == "subzarr"
-    keys = {3: "c.{}.0", 2: "{}.0"}[group.zarr_format]
+    ours = form.own(group.attributes).get("writer") == "subzarr"
+    keys = ".".join(["c"] * (group.zarr_format == 3) + _key_parts(form))
     if ours and not array.shape and array.key_format != keys:
-        raise FormatError(f"{name} chunk_key_encoding", array.key_format, f"{keys} from subzarr")
+        raise FormatError(f"{folder} chunk_key_encoding", array.key_format, f"{keys} from subzarr")
     if _meaning(array) != _meaning(copy):
         raise FormatError(
-            f"{name} metadata", f"one thing in {key}", f"another in zarr.json; {_MEND}"
+            f"{folder} metadata", f"one thing in {key}", f"another in zarr.json; {_MEND}"
         )
     return replace(array, shape=copy.shape)
 
@@ -173,45 +183,64 @@ def _meaning(array: Array) -> str:
     )
 
 
+def _key_parts(form: Form) -> list[str]:
+    """The end of a column's key."""
+    return ["{}", *["0"] * (len(form.chunk(1)) - 1)]
+
+
 def parse_array(
-    name: str, array: Mapping[str, Any], layout: Layout, dimension: str, time: str | None = None
+    name: str,
+    array: Mapping[str, Any],
+    layout: Layout,
+    overview: int | None = None,
+    time: str | None = None,
 ) -> Array:
-    attrs = array.get("attributes", {})
+    """From the document of a layer of `layout`, or that of its `overview`."""
+    form, attrs = form_of(layout.grid), array.get("attributes", {})
+    folder, own = form.folder(name, overview), form.dimensions(overview)
+    layout = layout if overview is None else layout.at(overview)
     if array["zarr_format"] == 2:
         dtype, chunks = np.dtype(array["dtype"]), array["chunks"]
         dimensions = attrs.get("_ARRAY_DIMENSIONS")
-        key_format = "{}" + array.get("dimension_separator", ".") + "0"
+        prefix, separator = [], array.get("dimension_separator", ".")
     else:
         dtype = np.dtype(array["data_type"])
         chunks = array["chunk_grid"]["configuration"]["chunk_shape"]
         dimensions, keys = array.get("dimension_names"), array["chunk_key_encoding"]
         if keys["name"] not in ("default", "v2") or array.get("storage_transformers"):
-            raise FormatError(f"{name} chunk_key_encoding", keys, "support for default and v2")
-        prefixed = keys["name"] == "default"
-        separator = keys.get("configuration", {}).get("separator", "/" if prefixed else ".")
-        key_format = separator.join(["c"] * prefixed + ["{}", "0"])
-    leading, shape = list(dimensions or ())[:-2], array["shape"][:-2]
+            raise FormatError(f"{folder} chunk_key_encoding", keys, "support for default and v2")
+        prefix = ["c"] * (keys["name"] == "default")
+        separator = keys.get("configuration", {}).get("separator", "/" if prefix else ".")
+    leading, shape = list(dimensions or ())[: -len(own)], array["shape"][: -len(own)]
     is_series = bool(leading) and leading[0] == time
     block = [max(chunks[0], 1), *shape[1:]] if is_series else shape
     for check, declared, observed in (
-        ("shape", [*shape[: len(leading)], layout.column_count, layout.capacity], array["shape"]),
-        ("chunk_shape", [*block, 1, layout.capacity], chunks),
-        ("dimensions", [*filter(is_plain_name, leading), "ancestor", dimension], dimensions),
+        ("shape", [*shape[: len(leading)], *form.shape(layout)], array["shape"]),
+        ("chunk_shape", [*block, *form.chunk(layout.capacity)], chunks),
+        ("dimensions", [*filter(is_plain_name, leading), *own], dimensions),
     ):
         if declared != observed:
-            raise FormatError(f"{name} {check}", declared, observed)
-    if not re.fullmatch(r"c\.\{\}\.0" if leading else r"(c[./])?\{\}[./]0", key_format):
-        raise FormatError(f"{name} chunk_key_encoding", key_format, "support for . and / between")
-    if leading:
-        key_format = ".".join(
-            ["c", "{block}" if is_series else "0", *["0"] * len(shape[1:]), "{}.0"]
-        )
+            raise FormatError(f"{folder} {check}", declared, observed)
+    steps = ["{block}" if is_series and not i else "0" for i in range(len(leading))]
+    key_format = separator.join([*prefix, *steps, *_key_parts(form)])
+    is_ours = prefix and separator == "."
+    if not is_ours and (leading or len(own) == 1 or separator not in (".", "/")):
+        raise FormatError(f"{folder} chunk_key_encoding", key_format, "support for . and / between")
     fill = array["fill_value"]
     layer = attributes.parse_layer(
         dtype, float(fill) if isinstance(fill, str) else fill, attrs, leading
     )
-    codec = ColumnCodec.from_metadata(name, array, layer.stored_fill)
-    return Array(name, layout, layer, codec, key_format, tuple(shape), is_series)
+    codec = ColumnCodec.from_metadata(folder, array, layer.stored_fill, tuple(block))
+    return Array(
+        overview_name(name, overview),
+        folder,
+        layout,
+        layer,
+        codec,
+        key_format,
+        tuple(shape),
+        is_series,
+    )
 
 
 def _read_vector(target: Target, version: Any, name: str, document: Any = None) -> Any:

@@ -24,7 +24,7 @@ class Rule(BaseModel):
     dtype: str = "*"
     dimensions: tuple[str, ...] | None = None
     sharded: bool | None = None
-    chunk_depth: int | None = Field(default=None, ge=2, le=9)  # of the subtree in an inner chunk
+    chunk_depth: int | None = Field(default=None, ge=2, le=12)  # of the subtree in an inner chunk
     compressor: Compressor | None = None
     level: int | None = Field(default=None, ge=1, le=22)
     shuffle: Shuffle | None = None
@@ -36,7 +36,7 @@ class Rule(BaseModel):
             raise ValueError('a level above 9 needs compressor = "zstd"')
         if not any(fnmatchcase(np.dtype(code).name, self.dtype) for code in "bBhHiIqQfd"):
             raise ValueError(f"dtype {self.dtype!r} matches no type; try float32, int* or *")
-        names = ("ancestor", "subzone", *(f"subzone_ovr{level}" for level in range(20)))
+        names = ("ancestor", "subzone", *(f"subzone_ovr{level}" for level in range(30)))
         if not any(
             self.matches(None, each) for each in [names[:1], *((names[0], n) for n in names[1:])]
         ):
@@ -86,9 +86,7 @@ class Profile(BaseModel):
         )
 
 
-_DEFAULT = Rule(
-    sharded=True, chunk_depth=5, compressor="blosc-zstd", level=1, shuffle="shuffle", checksum=True
-)
+_DEFAULT = Rule(sharded=True, compressor="blosc-zstd", level=1, shuffle="shuffle", checksum=True)
 
 
 def _like_default(**changes: Any) -> Rule:

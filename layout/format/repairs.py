@@ -23,10 +23,10 @@ def restore_metadata(
     lost = [key for key in fresh if key not in documents]
     copies = metadata.consolidated_copies(json.loads(documents.get(root, "{}")))
     if copies:  # what the root does not name is yet to be added, and is not lost
-        named = {key.partition("/")[0] for key in copies}
-        lost = [key for key in lost if "/" not in key or key.partition("/")[0] in named]
+        named = {metadata.owner_of(key) for key in copies}
+        lost = [key for key in lost if "/" not in key or metadata.owner_of(key) in named]
     for key in lost:
-        if key not in copies and key.partition("/")[0] in doubtful:
+        if key not in copies and metadata.owner_of(key) in doubtful:
             raise DamagedError(
                 f"{target.url}/{key} is lost, and so is its copy in {root}. A relayout chose that "
                 "layer's type, which the recipe cannot tell; run the relayout again"

@@ -1,10 +1,12 @@
 """Where a grid sits on the Earth: longitude and latitude to its unit sphere, and back."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from subzarr.errors import FormatError
 from subzarr.jit import finite_kernel, kernel
 from subzarr.layout.grid.types import Floats, Vector
 
@@ -13,6 +15,7 @@ Series = tuple[float, ...]  # of sin 2φ, sin 4φ, ...
 SEMI_MAJOR_AXIS = 6378137.0
 INVERSE_FLATTENING = 298.257223563
 AUTHALIC_RADIUS = 6371007.180918475
+EARTH_AREA = 4 * math.pi * AUTHALIC_RADIUS**2
 _TAYLOR = np.array(
     [[(-1) ** k / math.factorial(2 * k + odd) for odd in (0, 1)] for k in range(11)]
 )[::-1].copy()
@@ -55,12 +58,32 @@ def describe_ellipsoid(placement: Placement) -> dict[str, Any]:
     return {"name": "WGS84", **axes}
 
 
+def ellipsoid_named(declared: Any) -> str:
+    """ "sphere" or "wgs84", from an ellipsoid as the convention or xdggs gives it, or from none."""
+    if not isinstance(declared, Mapping):
+        if (name := str(declared or "sphere").lower()) in ("sphere", "unitsphere", "wgs84"):
+            return name.removeprefix("unit")
+    elif "radius" in declared and "inverse_flattening" not in declared:
+        return "sphere"
+    elif declared.get("inverse_flattening") == INVERSE_FLATTENING:
+        return "wgs84"
+    raise FormatError("ellipsoid", declared, "support for WGS84 and a sphere only")
+
+
 @kernel
 def _shift(series: Series, sin: float, cos: float) -> float:
     twice_cos = 2 * (cos - sin) * (cos + sin)
     total = series[2] + twice_cos * series[3]  # Clenshaw's recurrence
     total, previous = series[1] + twice_cos * total - series[3], total
     return 2 * sin * cos * (series[0] + twice_cos * total - previous)
+
+
+@kernel
+def authalic(placement: Placement, lat: float) -> float:
+    """The latitude on the grid's sphere of one on the Earth, both in radians."""
+    if not placement.eccentricity_squared:
+        return lat
+    return lat + _shift(placement.to_authalic, math.sin(lat), math.cos(lat))
 
 
 @finite_kernel

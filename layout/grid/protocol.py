@@ -6,7 +6,7 @@ ascending order of id. Every subtree must be one range of ranks.
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Protocol, Self
 
@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from subzarr.errors import InputError
-from subzarr.layout.grid.placement import Placement
+from subzarr.layout.grid import checks
+from subzarr.layout.grid.placement import Placement, lonlats
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.types import Cells, Floats, Integers
 
@@ -24,12 +25,16 @@ class Hierarchy(Protocol):
 
     max_level: int
     aperture: int  # the children of a regular cell
+    is_uniform: bool  # whether every cell is regular, so that a store needs only one dimension
 
     def cell_count(self, level: int) -> int:
         """The number of cells on the Earth at `level`."""
 
     def first_descendant(self, ranks: Any, level: int, finer: int) -> Any:
         """The rank at level `finer` where each subtree starts; one past the end maps likewise."""
+
+    def central_descendant(self, ranks: Any, level: int, finer: int) -> Any:
+        """The rank at level `finer` of the descendant that holds each cell's centre."""
 
     def ancestor_rank(self, ranks: Any, level: int, coarser: int) -> Any:
         """The rank of each cell's ancestor at level `coarser`."""
@@ -84,11 +89,15 @@ class Lattice(Protocol):
 
 
 class Grid(Hierarchy, Protocol):
-    """A hierarchy of cells that is placed on the Earth. Equal grids compare and hash as equal."""
+    """A hierarchy of cells that is placed on the Earth. Equal grids compare and hash as equal.
+
+    Where a `level` is optional, it is needed only for ids that do not state their own.
+    """
 
     family: str  # its `name` in a store's attributes
     title: str  # for people
     column_depth: int  # of a column, unless the user chooses
+    largest_cell: float  # that a default level may have, in pixels
     lattice: Lattice
 
     def __hash__(self) -> int: ...
@@ -96,6 +105,10 @@ class Grid(Hierarchy, Protocol):
     @property
     def name(self) -> str:
         """What `--grid` takes for it."""
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """What else `--grid` takes for it."""
 
     @property
     def placement(self) -> Placement:
@@ -107,6 +120,10 @@ class Grid(Hierarchy, Protocol):
     def xdggs_attributes(self, level: int) -> dict[str, Any]:
         """The same, as xdggs keeps it on a coordinate of ids."""
 
+    def cf_attributes(self, level: int) -> dict[str, Any]:
+        """The same as a CF grid mapping; empty if CF has none for this grid."""
+        return {}
+
     @classmethod
     def from_attributes(cls, attributes: Mapping[str, Any]) -> Self:
         """The grid that either kind of `attributes` describes; raises `FormatError` if none."""
@@ -117,41 +134,54 @@ class Grid(Hierarchy, Protocol):
     def to_text(self, cells: ArrayLike) -> NDArray[np.str_]:
         """Each of `cells` as text."""
 
-    def levels(self, cells: ArrayLike) -> NDArray[np.int8]:
-        """The level of each of `cells`."""
+    def to_keys(self, cells: Cells) -> NDArray:
+        """`cells` in the form that this grid's users join tables on."""
+        return cells
 
-    def ancestors(self, cells: ArrayLike, level: int) -> Cells:
-        """The id of the ancestor at `level` of each of `cells`."""
+    def levels(self, cells: ArrayLike) -> NDArray[np.int8]:
+        """The level that each of `cells` states."""
+
+    def level_of(self, cells: ArrayLike, otherwise: int | None = None) -> int:
+        """The level that the first of `cells` states, or `otherwise` if such ids state none."""
+        return int(self.levels(checks.first(cells))[0])
+
+    def ancestors(self, cells: ArrayLike, level: int, from_level: int | None = None) -> Cells:
+        """The id of the ancestor at `level` of each of `cells`, which are of `from_level`."""
 
     def cell_at(self, lon: ArrayLike, lat: ArrayLike, level: int) -> Cells:
         """The id of the cell of `level` that holds each point; `lon` and `lat` are degrees."""
 
-    def centers(self, cells: ArrayLike) -> tuple[Floats, Floats]:
-        """The longitudes and latitudes of the centres of `cells`."""
+    def centers(self, cells: ArrayLike, level: int | None = None) -> tuple[Floats, Floats]:
+        """The longitudes and latitudes of the centres of `cells`, which are of `level`."""
 
-    def corners(self, cells: ArrayLike) -> Floats:
+    def corners(self, cells: ArrayLike, level: int | None = None) -> Floats:
         """Anticlockwise rings (..., corners, 2) of lon and lat. A short one repeats its last."""
 
     def center_vectors(self, ranks: Integers, level: int) -> Floats:
         """The centres as unit vectors (cells, 3)."""
 
-    def corner_vectors(self, ranks: Integers, level: int) -> Floats:
-        """The corners as unit vectors (cells, corners, 3), which great circles join."""
+    def outlines(self, ranks: Integers, level: int) -> Iterator[tuple[Integers, Floats]]:
+        """In groups: places among `ranks`, and those cells' vertices as (cells, vertices, 3).
+
+        Great circles join the vertices, which neighbours share. A vertex may be repeated.
+        """
 
     def cell_area(self, level: int) -> float:
-        """A regular cell's area at `level`, in square metres."""
+        """A regular cell's mean area at `level`, in square metres."""
 
-    def subtree_bounds(self, ranks: Integers, level: int) -> Floats:
-        """A box (west, south, east, north) around all the descendants of each cell."""
+    def areas_under(self, ranks: Integers, level: int, finer: int) -> Floats | None:
+        """The areas of the descendants of `ranks` at `finer`, in units of its `cell_area`.
 
-    def may_meet(self, ranks: Integers, level: int, boxes: Floats) -> NDArray[np.bool_]:
-        """Whether each cell's subtree may meet any of `boxes`."""
-
-    def cover(self, boxes: Floats, within: Floats, level: int, leaves: int, limit: int) -> Integers:
-        """Rows (box, rank) for each subtree of `level` that meets a box, and the box `within` too.
-
-        Footprints are true to a cell of level `leaves`. The search stops after `limit` + 1 rows.
+        None on a grid whose cells count as equal.
         """
+        return None
+
+    def subtree_radius(self, level: int) -> float:
+        """No part of a subtree of `level` is more degrees than this from its root's centre."""
+
+    def center_points(self, ranks: Integers, level: int) -> tuple[Floats, Floats]:
+        """The centres as longitudes and latitudes."""
+        return lonlats(self.placement, self.center_vectors(ranks, level))
 
     def rank_at(self, lon: ArrayLike, lat: ArrayLike, level: int) -> Integers:
         """The rank of the cell of `level` that holds each point; `lon` and `lat` are degrees."""

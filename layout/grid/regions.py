@@ -13,6 +13,7 @@ from shapely.affinity import translate
 from shapely.geometry import shape
 
 from subzarr.errors import InputError
+from subzarr.layout.grid.cover import subtree_bounds
 from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.types import Bounds, Floats, Integers
@@ -117,7 +118,7 @@ def cells_within(grid: Grid, area: shapely.Geometry, level: int) -> Ranges:
         ranks = grid.descendants(ranks, at, at + 1).ranks() if at < last else ranks
     for start in range(0, len(ranks), _NODES_AT_ONCE):
         cells = grid.descendants(ranks[start : start + _NODES_AT_ONCE], last, level).ranks()
-        cells = cells[shapely.intersects_xy(area, *grid.centers(grid.unrank(cells, level)))]
+        cells = cells[shapely.intersects_xy(area, *grid.center_points(cells, level))]
         whole.append(Ranges.merged(cells, cells + 1))
     return Ranges.merged(*np.hstack([[part.starts, part.stops] for part in whole]))
 
@@ -131,11 +132,11 @@ def columns_meeting(
     for at in range(level, leaves + 1):
         ranks = ranks[shapely.intersects(area, _boxes(grid, ranks, at))]
         owners = grid.ancestor_rank(ranks, at, level)
-        hit = shapely.intersects_xy(area, *grid.centers(grid.unrank(ranks, at))) | (at == leaves)
+        hit = shapely.intersects_xy(area, *grid.center_points(ranks, at)) | (at == leaves)
         found = np.union1d(found, owners[hit])
         ranks = grid.descendants(ranks[~np.isin(owners, found)], at, min(at + 1, leaves)).ranks()
     return columns[np.isin(columns, found)]
 
 
 def _boxes(grid: Grid, ranks: Integers, level: int) -> Any:
-    return shapely.box(*grid.subtree_bounds(ranks, level).T)
+    return shapely.box(*subtree_bounds(grid, ranks, level).T)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from subzarr import memory
 from subzarr.errors import InputError, some
 from subzarr.layout.format import aggregates, dates, metadata
+from subzarr.layout.format.aggregates import Subtrees
 from subzarr.layout.format.dates import When
 from subzarr.layout.format.dimensions import Dimension
 from subzarr.layout.grid.ranges import Ranges
@@ -229,6 +230,8 @@ class CellAxis:
         values = self._blank(len(ranks))
         if not len(ranks):
             return values
+        if self._is_above_columns and (centres := self._unindexed_centres(ranks)) is not None:
+            return self.at_level(None)._at_ranks(centres)
         if self._is_above_columns:
             for block in self._blocks:
                 found = self._summaries.at(block.number, self.level, ranks)
@@ -247,6 +250,15 @@ class CellAxis:
         self._for_each_segment(read_part, columns[starts], starts, len(ranks))
         return values
 
+    def _unindexed_centres(self, ranks: Integers) -> Integers | None:
+        """The cells whose values `ranks` take, where those are not the centres of columns."""
+        if not self.layer.regridding.coarsening.centre_only:
+            return None
+        layout, central = self._array.layout, self._array.layout.grid.central_descendant
+        centres = central(ranks, self.level, layout.level)
+        indexed = central(layout.address(centres)[0], layout.ancestor_level, layout.level)
+        return None if np.array_equal(centres, indexed) else centres
+
     @cached_property
     def _summaries(self) -> Summaries:
         return Summaries(self.store, self._array)
@@ -263,15 +275,16 @@ class CellAxis:
         values = self.store.for_coarsening(
             self._array, lambda name: self._chunks.take(self.store.array(name), segment, below)
         )
-        starts = under.count_below(under.starts)
-        return aggregates.of_subtrees(self._array.layer, values, starts)[..., places]
+        subtrees = Subtrees(grid, wanted, self.level, fine.level)
+        return aggregates.of_subtrees(self._array.layer, values, subtrees)[..., places]
 
     def _read_segment(self, segment: int) -> NDArray:
         array, read = self._array, partial(self.store.read_segment, segment)
         if self._is_stored_level:
             return read(array.name)
         values, column = self.store.for_coarsening(array, read), array.layout.column_of(segment)
-        return aggregates.coarsen(array.layer, array.layout, column, values, self.level)
+        subtrees = Subtrees.of_column(array.layout, column, self.level)
+        return aggregates.of_subtrees(array.layer, values, subtrees)
 
 
 def axes_of(

@@ -49,9 +49,9 @@ def describe_costs(
     facts = {
         "layer": name,
         "dtype": array.layer.stored_dtype.name,
-        "shape": [*array.shape, array.layout.column_count, codec.capacity],
-        "shards": [*codec.leading, 1, codec.capacity] if codec.sharded else None,
-        "chunks": [*codec.leading, 1, codec.chunk_length],
+        "shape": [*array.shape, *store.form.shape(array.layout)],
+        "shards": [*codec.leading, *store.form.chunk(codec.capacity)] if codec.sharded else None,
+        "chunks": [*codec.leading, *store.form.chunk(codec.chunk_length)],
         "codecs": str(codec),
         "columns": len(columns),
         "bytes": stored,
@@ -84,7 +84,8 @@ def describe_costs(
 
 def _a_full_place(store: ColumnStore, array: Array, column: int) -> tuple[float, float]:
     valid = np.flatnonzero(~is_fill(store.read_column(column, array.name), array.layer.fill))
-    lon, lat = array.layout.grid.centers(array.layout.cells(column)[valid[0] if len(valid) else 0])
+    cell = array.layout.cells(column)[valid[0] if len(valid) else 0]
+    lon, lat = array.layout.grid.centers(cell, array.layout.level)
     return float(lon), float(lat)
 
 
@@ -97,7 +98,7 @@ def _under(name: str, array: Array) -> Array:
         }
     else:
         document = json.loads(documents["a/zarr.json"])
-    return metadata.parse_array(array.name, document, array.layout, "subzone")
+    return metadata.parse_array(array.name, document, array.layout)
 
 
 def _window(array: Array, lon: float, lat: float, side: float) -> tuple[list[float], Ranges]:

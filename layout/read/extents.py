@@ -10,6 +10,7 @@ from subzarr.errors import InputError
 from subzarr.layout.format.addresses import Layout
 from subzarr.layout.format.layers import is_fill
 from subzarr.layout.grid import regions
+from subzarr.layout.grid.cover import subtree_bounds
 from subzarr.layout.grid.types import Bounds, Floats, Integers
 from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.store import ColumnStore
@@ -45,7 +46,7 @@ def extent(
 def around_columns(layout: Layout, columns: Integers) -> Bounds:
     if not len(columns):
         raise InputError("the store has no columns yet")
-    return around_boxes(layout.grid.subtree_bounds(columns, layout.ancestor_level))
+    return around_boxes(subtree_bounds(layout.grid, columns, layout.ancestor_level))
 
 
 def around_boxes(boxes: Floats) -> Bounds:

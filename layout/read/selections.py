@@ -47,10 +47,10 @@ def read_cells(
 ) -> Selection:
     """Some layers at `cells`, or at their ancestors of a coarser `level`."""
     grid = store.layout.grid
-    ids = grid.from_text(cells)
-    own = int(grid.levels(ids.flat[0])) if ids.size else store.layout.level
+    own = store.layout.level if level is None else level
+    own = grid.level_of(cells, own) if np.size(cells) else own
     level = own if level is None else level
-    ids = grid.ancestors(grid.from_text(ids, own), level)
+    ids = grid.ancestors(cells, level, own)
     ranks = grid.rank(ids, level)
     return Selection(ids, {a.name: a[..., ranks] for a in axes_of(store, names, level, time)})
 
@@ -69,7 +69,7 @@ def read_area(
     level = axes[names[0]].level
     if ancestor is None:
         ranges = select_ranges(store, bbox, region, level)
-    elif (top := int(grid.levels([ancestor])[0])) <= level:
+    elif (top := grid.level_of([ancestor], store.layout.ancestor_level)) <= level:
         ranges = grid.descendants(grid.rank([ancestor], top), top, level)
     else:
         raise InputError(f"ancestor {ancestor} is finer than level {level}")

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from subzarr import memory
 from subzarr.layout.format import aggregates
+from subzarr.layout.format.aggregates import Subtrees
 from subzarr.layout.format.layers import LARGEST_EXACT_FLOAT, Layer
 from subzarr.layout.format.metadata import Array
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.records.index import Entries, expected_entries
 from subzarr.layout.store import ColumnStore
+from subzarr.methods.coarsening import Counts
 
-Tally = tuple[Integers, NDArray, Integers]  # each value's column, then as `aggregates.tally` gives
+Tally = tuple[Integers, NDArray, Counts]  # each value's column, then as `aggregates.tally` gives
 
 _BYTES_PER_CLASS = 64
 
@@ -42,13 +44,16 @@ class Summaries:
         owners = layout.grid.ancestor_rank(columns, layout.ancestor_level, level)
         needed = np.isin(owners, ranks)
         if self._layer.regridding.coarsening.centre_only:
-            needed &= layout.grid.first_descendant(owners, level, layout.ancestor_level) == columns
+            needed &= (
+                layout.grid.central_descendant(owners, level, layout.ancestor_level) == columns
+            )
         answered, known = self._from_rows(needed) if self._has_rows else (needed & False, [])
 
         def from_object(column: int) -> list[Tally]:
             read = partial(store.read_segment, block * layout.column_count + column)
             planes = store.for_coarsening(array, read).reshape(array.codec.planes, -1)
-            tallies = (aggregates.tally(self._layer, plane) for plane in planes)
+            whole = Subtrees.of_column(layout, column)
+            tallies = (aggregates.tally(self._layer, plane, whole) for plane in planes)
             return [(np.full(len(values), column), values, counts) for values, counts in tallies]
 
         found = store.map_columns(from_object, columns[needed & ~answered].tolist())
@@ -99,7 +104,8 @@ def _tallies_of_rows(layer: Layer, rows: pa.Table) -> Tally:
         else rows
     )
     rows = rows.filter(pc.greater(rows["valid"], 0))
-    columns, values, counts = (rows[key].to_numpy() for key in ("column", field, "valid"))
+    count = "valid" if rows["area"].null_count == len(rows) else "area"
+    columns, values, counts = (rows[key].to_numpy() for key in ("column", field, count))
     if layer.regridding.is_for_classes:
         columns = np.repeat(columns, pc.list_value_length(rows["classes"]).to_numpy())
         values, counts = (pc.list_flatten(rows[key]).to_numpy() for key in ("classes", "counts"))

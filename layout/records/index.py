@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from subzarr.errors import DamagedError
 from subzarr.layout.format import aggregates
+from subzarr.layout.format.aggregates import Subtrees
 from subzarr.layout.format.layers import is_fill
 from subzarr.layout.format.manifest import NO_COLUMNS, Manifest
 from subzarr.layout.format.metadata import Array
@@ -29,7 +30,7 @@ SCHEMA = pa.schema([
     ("classes", pa.list_(pa.float64())), ("counts", pa.list_(pa.int64())),
     ("sources", pa.uint64()), ("run", pa.string()), ("written", pa.timestamp("us", "UTC")),
     ("damage", pa.string()), ("rule", pa.int32()),
-    ("block", pa.int64()), ("steps", pa.list_(pa.uint64())),
+    ("block", pa.int64()), ("steps", pa.list_(pa.uint64())), ("area", pa.float64()),
 ])  # fmt: skip
 
 
@@ -53,15 +54,19 @@ class IndexRow:
     damage: str | None = None
     rule: int | None = None
     steps: list[int] | None = None
+    area: float | None = None
 
     @classmethod
     def describing(cls, array: Array, segment: int, values: NDArray, size: int) -> "IndexRow":
         """The part of a row that follows from a segment's values."""
-        digest = hash_tree(array).column(array.layout.column_of(segment), values).hex()
+        column = array.layout.column_of(segment)
+        digest = hash_tree(array).column(column, values).hex()
         if array.shape:  # no reader asks the index for such a layer's statistics
             valid = values.size - int(np.count_nonzero(is_fill(values, array.layer.fill)))
             return cls(segment, array.name, digest, size, valid)
-        statistics = aggregates.statistics(array.layer, values)
+        statistics = aggregates.statistics(
+            array.layer, values, Subtrees.of_column(array.layout, column)
+        )
         return cls(segment, array.name, digest, size, **statistics._asdict())
 
 

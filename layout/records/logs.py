@@ -13,7 +13,7 @@ from subzarr.errors import DamagedError, TransientError
 from subzarr.layout.records import revisions
 from subzarr.layout.targets import Target, concurrently
 
-_OPTIONAL_FIELDS = {"rule", "block", "steps"}  # which the parts of the first release lack
+_OPTIONAL_FIELDS = {"rule", "block", "steps", "area"}  # which the first release's parts lack
 _PAGES_AT_ONCE = 4
 
 

@@ -1,4 +1,4 @@
-"""Regrid rasters exactly onto IGeo7, into a Zarr store with one object per subtree."""
+"""Regrid rasters exactly onto IGeo7, HEALPix or H3, into Zarr with one object per subtree."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -27,12 +27,14 @@ if TYPE_CHECKING:
     from subzarr.layout.format.addresses import Layout
     from subzarr.layout.format.hashes import content_hash
     from subzarr.layout.format.layers import Layer
+    from subzarr.layout.grid.h3.grid import H3
+    from subzarr.layout.grid.healpix.grid import Healpix
     from subzarr.layout.grid.igeo7.grid import IGeo7
     from subzarr.store import Store, open
 
 __all__ = [
-    "AccessError", "DamagedError", "FormatError", "IGeo7", "InputError", "Layer", "Layout",
-    "MissingError", "RunError", "SourceError", "StorageError", "Store", "SubzarrError",
+    "H3", "AccessError", "DamagedError", "FormatError", "Healpix", "IGeo7", "InputError", "Layer",
+    "Layout", "MissingError", "RunError", "SourceError", "StorageError", "Store", "SubzarrError",
     "TransientError", "add", "backfill", "build", "content_hash", "create", "export", "info",
     "layer_hash", "open", "plan", "plot", "regrid", "relayout", "remove", "status", "verify",
     "write",
@@ -50,6 +52,8 @@ _MODULES = {
     "layout.format.addresses": ["Layout"],
     "layout.format.hashes": ["content_hash"],
     "layout.format.layers": ["Layer"],
+    "layout.grid.h3.grid": ["H3"],
+    "layout.grid.healpix.grid": ["Healpix"],
     "layout.grid.igeo7.grid": ["IGeo7"],
     "store": ["Store", "open"],
 }

@@ -19,7 +19,7 @@ from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.read.lazy import Read, lazy_array
 from subzarr.layout.read.selections import cell_ids, select_ranges
 from subzarr.layout.store import ColumnStore
-from subzarr.xdggs import GridIndex, GridInfo
+from subzarr.xdggs import index_for
 
 _CHUNK = 1 << 23
 _BYTES_PER_INDEXED_CELL = 48  # its id, and pandas' table of them
@@ -97,11 +97,11 @@ def to_xarray(
 
 def on_cells(grid: Grid, level: int, cells: Any, variables: Mapping[str, Any]) -> xarray.Dataset:
     """A Dataset of `variables` on a `cells` dimension, which xdggs understands."""
-    info = GridInfo.of(grid, level)
+    ids = xarray.Variable("cells", cells, grid.xdggs_attributes(level))
     if isinstance(cells, np.ndarray):
-        coordinates = xarray.Coordinates.from_xindex(GridIndex(cells, "cells", "cell_ids", info))
+        coordinates = xarray.Coordinates.from_xindex(index_for(ids))
     else:
-        coordinates = xarray.Coordinates({"cell_ids": ("cells", cells)}, indexes={})
+        coordinates = xarray.Coordinates({"cell_ids": ids}, indexes={})
     dataset = xarray.Dataset(variables, coordinates)
-    dataset["cell_ids"].attrs.update(info.to_dict())
+    dataset["cell_ids"].attrs.update(ids.attrs)
     return dataset

@@ -116,10 +116,13 @@ def plot_layer(
         bar = view.figure.colorbar(view.show(image, cmap="viridis"))
     bar.set_label(f"{axis.name} ({units})" if units else axis.name, parse_math=False)
     if grid.spacing(level) > 12 * view.pixel_metres:
-        rings = polygons.rings(grid, grid.unrank(np.unique(ranks[~np.isnan(image)]), level))
-        rings[..., 0] += view.nearest_turn(rings[:, :1, 0])
+        shapes = polygons.uncut_polygons(grid, np.unique(ranks[~np.isnan(image)]), level)
+        rings = (np.array(shape.exterior.coords) for shape in shapes)
         outlines = PolyCollection(
-            list(rings), facecolors="none", edgecolors="#00000066", linewidths=0.5
+            [ring + np.array([view.nearest_turn(ring[0, 0]), 0]) for ring in rings],
+            facecolors="none",
+            edgecolors="#00000066",
+            linewidths=0.5,
         )
         view.axes.add_collection(outlines, autolim=False)
     if (credit := axis.attributes.get("attribution")) and not title:
@@ -164,7 +167,7 @@ def plot_states(
     for number, (state, colour) in enumerate(STATE_COLOURS.items()):
         image[np.isin(ranks, states[state])] = number
         if small and state not in ("current", "empty"):  # one hole in a planet must still show
-            lon, lat = layout.grid.centers(layout.grid.unrank(states[state], layout.ancestor_level))
+            lon, lat = layout.grid.center_points(states[state], layout.ancestor_level)
             view.axes.scatter(lon + view.nearest_turn(lon), lat, 6, colour, linewidths=0)
     edges = np.arange(len(STATE_COLOURS) + 1) - 0.5
     view.show(

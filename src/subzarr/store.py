@@ -123,9 +123,10 @@ class Store:
         Parameters
         ----------
         cells
-            Ids of one level, as integers or text.
+            Ids of one level, as integers or text. On HEALPix, that is `level` or the store's.
         ancestor
-            The id of a cell of any level, whose descendants are read.
+            The id of a cell of any level, whose descendants are read. On HEALPix, a plain number
+            is a column's, and text such as "3/40" gives another level.
         bbox, region
             The cells whose centres are in (west, south, east, north), and in a shapely polygon,
             GeoJSON, or a file of that.

@@ -1,4 +1,4 @@
-"""Importing this teaches xdggs our grids."""
+"""Importing this teaches xdggs those of our grids that it does not know."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from typing import Any, Self, cast
 
 import numpy as np
 import shapely
+import xarray
 from numpy.typing import NDArray
 from xdggs.grid import DGGSInfo
 from xdggs.index import DGGSIndex
-from xdggs.utils import register_dggs
+from xdggs.utils import GRID_REGISTRY, register_dggs
 
 from subzarr.layout.grid import polygons
 from subzarr.layout.grid.placement import describe_ellipsoid
@@ -25,10 +26,7 @@ class GridInfo(DGGSInfo):
     def from_dict(cls, mapping: dict[str, Any]) -> Self:
         """From xdggs' attributes or the Zarr convention's."""
         grid = grid_described({"grid_name": cls.grid.family, **mapping})
-        return cls.of(grid, grid.check_level(mapping["level"]))
-
-    @classmethod
-    def of(cls, grid: Grid, level: int) -> Self:
+        level = grid.check_level(mapping["level"])
         return cls(level, describe_ellipsoid(grid.placement)["name"], grid)
 
     def to_dict(self) -> dict[str, Any]:
@@ -41,12 +39,13 @@ class GridInfo(DGGSInfo):
         return self.grid.cell_at(lon, lat, self.level)
 
     def cell_boundaries(self, cell_ids: NDArray, backend: str = "shapely") -> Any:
+        ranks = self.grid.rank(cell_ids, self.level)
         if backend == "shapely":
-            return polygons.polygons(self.grid, cell_ids)
+            return polygons.polygons(self.grid, ranks, self.level)
         from xdggs.h3 import polygons_geoarrow
 
         return polygons_geoarrow(
-            shapely.to_wkb(shapely.polygons(polygons.rings(self.grid, cell_ids)))
+            shapely.to_wkb(polygons.uncut_polygons(self.grid, ranks, self.level))
         )
 
     def zoom_to(self, cell_ids: NDArray, level: int) -> NDArray:
@@ -84,5 +83,10 @@ class GridIndex(DGGSIndex):
         return f"{cast(GridInfo, self._grid).grid.title}Index(level={self._grid.level})"
 
 
-for _family in FAMILIES:
+def index_for(ids: xarray.Variable) -> DGGSIndex:
+    """The index of a `cell_ids` coordinate, whose attributes name its grid."""
+    return GRID_REGISTRY[ids.attrs["grid_name"]].from_variables({"cell_ids": ids}, options={})
+
+
+for _family in FAMILIES.keys() - GRID_REGISTRY.keys():
     register_dggs(_family)(GridIndex)

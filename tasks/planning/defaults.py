@@ -9,15 +9,26 @@ import pyproj
 from subzarr.layout.grid.placement import AUTHALIC_RADIUS
 from subzarr.layout.grid.protocol import Grid
 from subzarr.tasks.regrid.frames import full_turn
+from subzarr.tasks.sources.copernicus import Preset
 from subzarr.tasks.sources.files import Header, SourceFile
 
 
 def level_for(grid: Grid, files: Sequence[SourceFile]) -> int:
     """The coarsest level whose cells are not much larger than the finest pixels."""
-    area = min(pixel_area(file.header) for file in files)
-    return next(
-        (n for n in range(grid.max_level) if grid.cell_area(n) <= 1.1 * area), grid.max_level
+    return _level_for_area(grid, min(pixel_area(file.header) for file in files))
+
+
+def level_for_presets(grid: Grid, presets: Sequence[Preset]) -> int:
+    """The same for their tiles, whatever other sources come with them."""
+    step = math.radians(1 / max(preset.rows for preset in presets))
+    return _level_for_area(grid, (step * AUTHALIC_RADIUS) ** 2)
+
+
+def _level_for_area(grid: Grid, area: float) -> int:
+    fine_enough = (
+        n for n in range(grid.max_level) if grid.cell_area(n) <= grid.largest_cell * area
     )
+    return next(fine_enough, grid.max_level)
 
 
 def pixel_area(header: Header) -> float:

@@ -12,6 +12,7 @@ import shapely
 from subzarr.errors import InputError
 from subzarr.layout.format.dimensions import LONGEST_BLOCK
 from subzarr.layout.grid import regions
+from subzarr.layout.grid.cover import cover
 from subzarr.layout.grid.types import WORLD, Floats, Integers
 from subzarr.tasks.planning.recipe import Field, Recipe
 from subzarr.tasks.planning.stacks import Claim, Stack, stacks_of
@@ -101,7 +102,7 @@ class Plan:
         if shares.max(initial=0) > MAX_COLUMNS or shares.sum() > _MOST_PAIRS:
             raise _too_large()  # at once, rather than after counting that far
         levels = layout.ancestor_level, layout.level
-        pairs = layout.grid.cover(self.boxes, within, *levels, _MOST_PAIRS)
+        pairs = cover(layout.grid, self.boxes, within, *levels, _MOST_PAIRS)
         if len(pairs) > _MOST_PAIRS:
             raise _too_large()
         return pairs

@@ -13,6 +13,7 @@ from subzarr.layout.format.dimensions import block_length_for
 from subzarr.layout.format.documents import Schema
 from subzarr.layout.format.layers import Layer
 from subzarr.layout.format.profiles import Profile
+from subzarr.layout.grid.cover import may_meet
 from subzarr.layout.grid.types import Integers
 from subzarr.layout.records import revisions
 from subzarr.layout.records.revisions import Revision
@@ -120,7 +121,7 @@ def marker(old: Status, plan: Plan) -> Callable[[str, int], Hashes]:
     else:
         if plan.recipe.area is not None:  # a larger column reaches ground that was left out
             parts = np.setdiff1d(grid.descendants(plan.columns, after, before).ranks(), current)
-            lacking = parts[grid.may_meet(parts, before, plan.boxes)]
+            lacking = parts[may_meet(grid, parts, before, plan.boxes)]
         whole = ~np.isin(plan.columns, grid.ancestor_rank(lacking, before, after))
     sound = set(plan.columns[whole].tolist())
 

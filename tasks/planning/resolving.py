@@ -66,8 +66,10 @@ def resolve(
     fields["outputs"] = _outputs(inputs, fields, old, names, decode)
     grid = grid_named(fields.setdefault("grid", fields["profile"].grid))
     if "level" not in fields:
-        fields["level"] = max((p.level for p in presets), default=0) or defaults.level_for(
-            grid, files
+        fields["level"] = (
+            defaults.level_for_presets(grid, presets)
+            if presets
+            else defaults.level_for(grid, files)
         )
     return _with_layout(fields, grid.check_level(fields["level"]), () if old else dated)
 

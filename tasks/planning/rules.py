@@ -16,6 +16,7 @@ from subzarr.tasks.planning import defaults
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.regrid.frames import frame_of
 from subzarr.tasks.regrid.mosaic import Raster, occluders
+from subzarr.tasks.regrid.outlines import unit
 from subzarr.tasks.sources import gaps, names
 from subzarr.tasks.sources.files import LONLAT
 from subzarr.tasks.sources.pieces import Piece
@@ -57,8 +58,9 @@ def _at_a_maps_end(plan: Plan, column: int) -> bool:
     layout = plan.recipe.layout
     if all(method.keeps_total for method in plan.recipe.methods):  # which keeps its cells whole
         return False
-    lattice = layout.grid.lattice
-    around = lattice.points_around(np.array([column]), layout.ancestor_level, lattice.corners * 1.5)
+    place = np.array([column]), layout.ancestor_level
+    ((_, corners),) = layout.grid.outlines(*place)
+    around = unit(1.5 * corners - 0.5 * layout.grid.center_vectors(*place))
     return any(
         np.isnan(frame_of(layout.grid.placement, r.crs, r.transform).place(around)[0]).any()
         for r in _rasters(plan, column)

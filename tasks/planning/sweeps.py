@@ -57,6 +57,6 @@ def _bands(plan: Plan, columns: Integers, depth: int) -> Integers:
     size = np.percentile([math.prod(piece.shape) for piece in plan.pieces], 90) * depth
     piece_height = np.percentile(plan.boxes[:, 3] - plan.boxes[:, 1], 90)
     height = max(reading.CACHE_BYTES / size / 2.5 - 1, 1) * piece_height
-    lon, lat = layout.grid.centers(layout.grid.unrank(columns, layout.ancestor_level))
+    lon, lat = layout.grid.center_points(columns, layout.ancestor_level)
     bands = (lat - lat.min()) // max(height, 1e-9)
     return np.lexsort((np.where(bands % 2, -lon, lon), bands))

@@ -16,7 +16,8 @@ from subzarr.layout.grid.types import Floats, Integers
 from subzarr.tasks.regrid.frames import Frame, Transform, apply
 from subzarr.tasks.regrid.subtree import Subtree
 
-_CELLS_AT_ONCE = 4096
+_VERTICES_AT_ONCE = 6 * 4096
+_USUAL_SIDES = 6
 _HALVINGS = 22
 _BULGE = 3e-4  # of a cell's area, between an edge's halves and its chord
 _LONG = 0.05  # radians; a longer edge could hide an S-curve from the test at its middle
@@ -44,10 +45,8 @@ def trace(
     pixels of `to_pixels`. Without that, every cell is whole.
     """
     area = 4 * math.pi / subtree.grid.cell_count(subtree.level)
-    for start in range(0, len(ranks), _CELLS_AT_ONCE):
-        some = ranks[start : start + _CELLS_AT_ONCE]
-        corners = subtree.grid.corner_vectors(some, subtree.level)
-        polygons = [(some - subtree.ranks.start, np.ones(len(some)), corners)]
+    for places, corners in subtree.outlines(ranks, _VERTICES_AT_ONCE):
+        polygons = [(ranks[places] - subtree.ranks.start, np.ones(len(places)), corners)]
         if to_pixels and not frame.period:
             polygons = list(_split_until_even(frame, to_pixels, *polygons[0]))
         yield from (_rings(frame, *group, area) for group in polygons if len(group[0]))
@@ -151,10 +150,13 @@ def _straighten(
     keys = np.arange(count * sides) * step  # sorting by key walks each polygon's outline
     a = _Vertices.at(frame, corners.reshape(-1, 3), np.repeat(poles, sides))
     b = a.pick(np.roll(np.arange(count * sides).reshape(count, sides), -1, 1).ravel())
-    all_keys, all_points = [keys], [np.stack(a[1:])]
+    all_keys, all_points, shortest_edge = [keys], [np.stack(a[1:])], 0.4 * math.sqrt(cell_area)
     while len(keys) and step > 1:
         middle = _Vertices.at(frame, unit(a.vectors + b.vectors), poles[keys // per_polygon])
-        bent = _is_bent(frame, a, middle, b, cell_area, step / (1 << _HALVINGS))
+        fraction: Floats | float = step / (1 << _HALVINGS)
+        if sides > _USUAL_SIDES:  # then a side may be a small part of the cell's edge
+            fraction = np.minimum(fraction, _length(b.vectors - a.vectors) / shortest_edge)
+        bent = _is_bent(frame, a, middle, b, _BULGE * cell_area * fraction)
         step //= 2
         all_keys.append(keys + step)
         all_points.append(np.stack(middle[1:]))
@@ -172,12 +174,12 @@ def _straighten(
 
 
 def _is_bent(
-    frame: Frame, a: _Vertices, middle: _Vertices, b: _Vertices, cell_area: float, fraction: float
+    frame: Frame, a: _Vertices, middle: _Vertices, b: _Vertices, allowed: Floats | float
 ) -> NDArray[np.bool_]:
-    """Whether each edge, a `fraction` of a polygon's side, needs halving again."""
+    """Whether each edge needs halving again. Its bulge is `allowed` so many steradians."""
     ax, bx = frame.beside(a.x, middle.x) - middle.x, frame.beside(b.x, middle.x) - middle.x
     ay, by = a.height - middle.height, b.height - middle.height
-    bulge, allowed = np.abs(ax * by - ay * bx) / 2, _BULGE * cell_area * fraction
+    bulge = np.abs(ax * by - ay * bx) / 2
     if frame.period:
         radians = math.tau / frame.period
         return (bulge * radians > allowed) | (np.abs(bx - ax) * radians > _LONG)

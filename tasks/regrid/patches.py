@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
+from subzarr.layout.grid.cover import may_meet
 from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.types import Floats
 from subzarr.tasks.regrid.frames import Frame, Transform
@@ -46,7 +47,8 @@ class Patches(NamedTuple):
     fits: Floats
     firsts: NDArray[np.int64]  # the place of each patch's first cell in the subtree
     sizes: NDArray[np.int64]
-    u: NDArray[np.float32]  # of each cell of the largest patch; smaller ones use the start
+    depths: NDArray[np.int64]
+    u: NDArray[np.float32]  # by depth, of each of a patch's cells; a row runs on past a small one
     v: NDArray[np.float32]
     corners: tuple  # (u, v) pairs; a tuple, so that the loops over them unroll
     cell_area: float
@@ -60,19 +62,28 @@ def _offsets(grid: Grid, level: int, depth: int, skip: int = 0) -> NDArray[np.co
     return lattice.descendant_offsets(top, depth - skip) * lattice.step(top) / lattice.step(level)
 
 
+@cache
+def _cell_offsets(grid: Grid, level: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`Patches.u` and `v`. A small patch is like the first subtree of the largest."""
+    most = min(level, grid.lattice.patch_depth)
+    centres = [_offsets(grid, level, most, depth)[:1] for depth in range(most + 1)]
+    cells = _offsets(grid, level, most) - np.array(centres)
+    return cells.real.astype(np.float32), cells.imag.astype(np.float32)
+
+
 def fit(
     subtree: Subtree, frame: Frame, to_pixels: Transform, boxes: Floats, tolerance: Tolerance
 ) -> tuple[Patches, NDArray[np.int64]]:
     """Patches for the cells near `boxes`, and the ranks of those that no patch describes."""
     grid, lattice, leaves, wanted = subtree.grid, subtree.grid.lattice, subtree.level, subtree.ranks
-    fits, firsts, sizes = [np.empty((0, 2, 6))], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    fits, firsts, cuts = [np.empty((0, 2, 6))], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     top = max(leaves - lattice.fit_depth, 0)
     ranks = np.array(subtree.at(top))
     for level in range(top, leaves + 1):
         inside = subtree.at(level)
         ranks = ranks[(ranks >= inside.start) & (ranks < inside.stop)]
         if (depth := leaves - level) > 1 or level == top:  # smaller blocks cost less than the test
-            ranks = ranks[grid.may_meet(ranks, level, boxes)]
+            ranks = ranks[may_meet(grid, ranks, level, boxes)]
         if not depth or not len(ranks):
             break
         radius = lattice.reach * grid.aperture ** (depth / 2) / math.cos(math.pi / 6)
@@ -88,13 +99,13 @@ def fit(
         kept = (starts >= 0) & (starts < len(wanted))
         fits.append(_recentre(found[good], _offsets(grid, leaves, depth, cut))[kept])
         firsts.append(starts[kept])
-        sizes.append(np.full(kept.sum(), grid.aperture**cut))
+        cuts.append(np.full(kept.sum(), cut))
         ranks = grid.descendants(ranks[~good], level, level + 1).ranks()
-    cells = _offsets(grid, leaves, min(leaves, lattice.patch_depth))
-    u, v = cells.real.astype(np.float32), cells.imag.astype(np.float32)
     corners = tuple((np.float32(z.real), np.float32(z.imag)) for z in lattice.corners)
-    found_all = np.concatenate(fits), np.concatenate(firsts), np.concatenate(sizes)
-    return Patches(*found_all, u, v, corners, lattice.cell_area, lattice.reach), ranks
+    depths = np.concatenate(cuts)
+    found_all = np.concatenate(fits), np.concatenate(firsts), grid.aperture**depths, depths
+    cells = _cell_offsets(grid, leaves)
+    return Patches(*found_all, *cells, corners, lattice.cell_area, lattice.reach), ranks
 
 
 @kernel
@@ -171,7 +182,8 @@ def measure(patches: Patches, areas: Floats, y: Floats) -> None:
     """Write each cell's area in the plane, and the y of its centre."""
     for i, first in enumerate(patches.firsts):
         x_terms, y_terms = terms_of(patches.fits, i, 0), terms_of(patches.fits, i, 1)
+        u, v = patches.u[patches.depths[i]], patches.v[patches.depths[i]]
         for k in range(patches.sizes[i]):
-            _, xu, xv = expand(x_terms, patches.u[k], patches.v[k])
-            y[first + k], yu, yv = expand(y_terms, patches.u[k], patches.v[k])
+            _, xu, xv = expand(x_terms, u[k], v[k])
+            y[first + k], yu, yv = expand(y_terms, u[k], v[k])
             areas[first + k] = abs(xu * yv - xv * yu) * patches.cell_area

@@ -40,9 +40,7 @@ def weigh(
     scratch = np.empty(_Q + _ROW, np.float32)
     above = np.empty(MAX_WINDOW * _ROW, np.float32)
     u, v = np.zeros(_ROW, np.float32), np.zeros(_ROW, np.float32)
-    for i in range(len(patches.u)):
-        u[i], v[i] = patches.u[i], patches.v[i]
-    count, corners = 0, patches.corners
+    count, corners, depth = 0, patches.corners, -1
     for patch in range(resume, len(patches.sizes)):
         lanes = patches.sizes[patch]
         x_fit, y_fit = terms_of(patches.fits, patch, 0), terms_of(patches.fits, patch, 1)
@@ -51,6 +49,10 @@ def weigh(
         reach = 1.2 * patches.reach * math.sqrt(lanes)
         if _misses(col, x_terms, reach, shape[1]) or _misses(row, y_terms, reach, shape[0]):
             continue
+        if depth != patches.depths[patch]:
+            depth = patches.depths[patch]
+            for i in range(patches.u.shape[1]):
+                u[i], v[i] = patches.u[depth, i], patches.v[depth, i]
         padded = (lanes + 15) // 16 * 16
         width = _place_corners(x_terms, corners, u, v, padded, scratch[:_Y])
         height = _place_corners(y_terms, corners, u, v, padded, scratch[_Y:])

@@ -1,8 +1,8 @@
 """Weights for the part of a cell that occluders leave uncovered.
 
-A cell is divided into *facets*: convex polygons, each so small that the map from its tangent plane
-to any raster's pixels is affine. A facet is cut along each occluder's pixels, and the *shards* that
-lie on no valid pixel are weighed against the earlier raster as rings.
+A cell is divided into *facets*: polygons that are convex or nearly so, each so small that the map
+from its tangent plane to any raster's pixels is affine. A facet is cut along each occluder's
+pixels, and the *shards* that lie on no valid pixel are weighed against the earlier raster as rings.
 
 A facet's corners run anticlockwise; a triangle has the middles of its sides among them. With
 the centre, those show any bend of a map. A map is a (2, 3) array that takes (1, u, v) to (x, y).
@@ -74,10 +74,8 @@ def weigh(
     """Batches of weights on `earlier`, for some cells; `sizes` are as in `Overlaps`."""
     out = Overlaps.buffer(sizes)
     height, width = earlier.raster.shape
-    for start in range(0, len(cells), _FACETS_AT_ONCE):
-        places = np.arange(start, min(start + _FACETS_AT_ONCE, len(cells)))
-        ranks = subtree.ranks.start + cells[places].astype(int)
-        corners = subtree.grid.corner_vectors(ranks, subtree.level)
+    ranks = subtree.ranks.start + cells.astype(np.int64)
+    for places, corners in subtree.outlines(ranks, 6 * _FACETS_AT_ONCE):
         waiting = [_Facets(places, np.ones(len(places)), corners, unit(corners.sum(axis=1)))]
         while waiting:
             facets = waiting.pop()

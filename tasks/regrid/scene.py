@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from subzarr.layout.grid.cover import subtree_bounds
 from subzarr.layout.grid.types import Floats
 from subzarr.methods import reducers
 from subzarr.methods.matrices import PLANES, Matrix
@@ -232,4 +233,4 @@ def place(span: Subtree, rasters: Sequence[Raster]) -> Iterator[Placed]:
 
 @lru_cache(4096)
 def _longitudes(span: Subtree) -> Floats:
-    return span.grid.subtree_bounds(np.array([span.root]), span.root_level)[0, ::2]
+    return subtree_bounds(span.grid, np.array([span.root]), span.root_level)[0, ::2]

@@ -12,7 +12,7 @@ from subzarr.methods.overlaps import Pixels, pixel_at
 from subzarr.tasks.regrid.edges import Edges, pixel_holding
 from subzarr.tasks.regrid.outlines import Rings
 
-_CUTS = 4  # each adds at most one vertex
+_NEW_VERTICES = 16  # from four cuts: each adds one, or up to four if edges curve inward
 
 
 class Shards(NamedTuple):
@@ -63,7 +63,7 @@ def _cut(
 ) -> int:
     """Fill `out` with a shard for each run of gaps in a row; gives their count, or -1 if full."""
     height, (cols, rows) = len(pixels), edges
-    most = np.diff(shards.starts).max() + _CUTS if len(shards.facets) else 0
+    most = np.diff(shards.starts).max() + _NEW_VERTICES if len(shards.facets) else 0
     band, scratch, count = np.empty((most, 2)), np.empty((most, 2)), 0
     for i, facet in enumerate(shards.facets):
         shard = shards.vertices[shards.starts[i] : shards.starts[i + 1]]

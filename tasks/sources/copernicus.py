@@ -21,7 +21,6 @@ class Preset(NamedTuple):
     metres: int
     rows: int
     block: int
-    level: int
 
     @property
     def bucket(self) -> str:
@@ -42,8 +41,8 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "copernicus:glo-90": Preset(metres=90, rows=1200, block=2048, level=12),
-    "copernicus:glo-30": Preset(metres=30, rows=3600, block=1024, level=13),
+    "copernicus:glo-90": Preset(metres=90, rows=1200, block=2048),
+    "copernicus:glo-30": Preset(metres=30, rows=3600, block=1024),
 }
 
 

@@ -19,7 +19,8 @@ from subzarr.tasks.regrid.mosaic import Raster
 from subzarr.tasks.regrid.subtree import Subtree
 from subzarr.tasks.sources.reading import Part
 
-_COARSE, _MANY_PLANES = 7, 8
+_MANY_PLANES = 8
+_FEW_CELLS = 10**7  # on the Earth; such large ones bend too much for patches
 
 
 class Computed(NamedTuple):
@@ -80,7 +81,7 @@ def _keeps_weights(recipe: Recipe, field: Field, rasters: Sequence[Raster], step
     if not (field.is_series or field.variable):
         return False
     planes = len(field.reading.bands) * steps
-    are_traced = recipe.level <= _COARSE or any(raster.uneven for raster in rasters)
+    are_traced = recipe.layout.cell_count < _FEW_CELLS or any(raster.uneven for raster in rasters)
     return planes >= _MANY_PLANES or (
         are_traced and (field.is_series or len(recipe.fields) * planes > 1)
     )

@@ -77,7 +77,7 @@ class Findings:
 
 def check_ancestor_ids(store: ColumnStore) -> list[Problem]:
     """The coordinate that other readers rely on, against the grid's arithmetic."""
-    name = store.attributes["dggs"]["subzone_layout"].get("ancestor_coordinate")
+    name = store.form.own(store.attributes).get("ancestor_coordinate")
     if (
         not name
         or (fault := metadata.coordinate_fault(store.target, store.zarr_format, name, store.layout))

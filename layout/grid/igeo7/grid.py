@@ -1,7 +1,7 @@
 """IGeo7 as a `Grid`: arrays in, arrays out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,9 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from subzarr.errors import FormatError, InputError
-from subzarr.layout.grid.igeo7 import cover, lattice, z7
+from subzarr.layout.grid import checks
+from subzarr.layout.grid.aperture7 import digits
+from subzarr.layout.grid.aperture7.grid import Aperture7
+from subzarr.layout.grid.aperture7.pattern import REACH, SPACING, Hexagons
+from subzarr.layout.grid.igeo7 import lattice, z7
 from subzarr.layout.grid.placement import (
-    AUTHALIC_RADIUS,
+    EARTH_AREA,
     INVERSE_FLATTENING,
     Placement,
     describe_ellipsoid,
@@ -19,36 +23,27 @@ from subzarr.layout.grid.placement import (
     on_sphere,
     on_wgs84,
 )
-from subzarr.layout.grid.protocol import Grid, Lattice
 from subzarr.layout.grid.types import Cells, Floats, Integers
 
 _PLACEMENTS = {"wgs84": on_wgs84(11.2), "sphere": on_sphere(11.25)}
 _INDEXING = "z7int"
 
 
-def _ids(ranks: Integers, level: int) -> Integers:
-    return z7.signed(z7.unrank(ranks, level))
+def _at(ranks: Integers, level: int) -> tuple[Integers, NDArray[np.int8]]:
+    """Ids and their levels, as the kernels take them."""
+    return digits.unrank(z7.TREE, np.array(ranks), level), np.full(len(ranks), level, np.int8)
 
 
-class _Hexagons(Lattice):
-    fit_depth, patch_depth = 5, 3  # float32 holds the coordinates of a patch of this depth
-    corners, cell_area, reach = lattice.CORNERS, math.sqrt(3) / 2, lattice.REACH
-
-    def step(self, level: int) -> complex:
-        return lattice.SPACING[level]
-
-    def descendant_offsets(self, level: int, depth: int) -> NDArray[np.complex128]:
-        return lattice.subtree_offsets(level, depth)
-
+class _Hexagons(Hexagons):
     def points_around(self, ranks: Integers, level: int, offsets: NDArray[np.complex128]) -> Floats:
-        return lattice.points_around(_ids(ranks, level), offsets)
+        return lattice.points_around(*_at(ranks, level), offsets)
 
     def is_regular(self, ranks: Integers, level: int) -> NDArray[np.bool_]:
-        return ranks % z7.PENTAGON_SIZE[level] > 0
+        return ranks % digits.PENTAGON_SIZE[level] > 0
 
 
 @dataclass(frozen=True)
-class IGeo7(Grid):
+class IGeo7(Aperture7):
     """Aperture-7 hexagons, with twelve pentagons. Cells are uint64 Z7 ids, or Z7 text.
 
     `Grid` documents each method.
@@ -68,12 +63,8 @@ class IGeo7(Grid):
     name: str = "wgs84"
 
     family, title, lattice = "igeo7", "IGeo7", _Hexagons()
-    max_level, aperture, column_depth = z7.MAX_LEVEL, 7, 7
-
-    cell_count = staticmethod(z7.cell_count)
-    first_descendant = staticmethod(z7.first_descendant)
-    ancestor_rank = staticmethod(z7.ancestor_rank)
-    from_text = staticmethod(z7.as_cells)
+    max_level, tree = z7.MAX_LEVEL, z7.TREE
+    _parse = staticmethod(z7.parse)
 
     def __post_init__(self) -> None:
         if self.name not in _PLACEMENTS:
@@ -81,6 +72,10 @@ class IGeo7(Grid):
 
     def __hash__(self) -> int:
         return hash(self.name)
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return f"{self.family}-{self.name}", *[self.family] * (self.name == "wgs84")
 
     @property
     def placement(self) -> Placement:
@@ -122,65 +117,39 @@ class IGeo7(Grid):
         declared = f"{longitude} on {ellipsoid or 'a sphere'}"
         raise FormatError("placement", declared, "support for 11.2 on WGS84 and 11.25 on a sphere")
 
-    @staticmethod
-    def to_text(cells: ArrayLike) -> NDArray[np.str_]:
-        return z7.to_text(z7.as_cells(cells))
+    def _checked(self, cells: ArrayLike, level: int | None) -> tuple[Integers, NDArray[np.int8]]:
+        ids = digits.signed(self.from_text(cells, level))
+        return ids, digits.levels(self.tree, ids)
 
-    @staticmethod
-    def levels(cells: ArrayLike) -> NDArray[np.int8]:
-        return z7.levels(z7.as_cells(cells))
+    def to_text(self, cells: ArrayLike) -> NDArray[np.str_]:
+        text = z7.spell(*self._checked(cells, None))
+        return text.view(f"U{text.shape[1]}").reshape(np.shape(cells))
 
-    def ancestors(self, cells: ArrayLike, level: int) -> Cells:
-        ids = z7.as_cells(cells)
-        if (z7.levels(ids) < self.check_level(level)).any():
-            raise InputError(f"a cell coarser than level {level} has no ancestor there")
-        return z7.ancestors(ids, level)
-
-    def rank(self, cells: ArrayLike, level: int) -> Integers:
-        return z7.rank(z7.as_cells(cells, self.check_level(level)), level)
-
-    def unrank(self, ranks: ArrayLike, level: int) -> Cells:
-        ranks, count = np.asarray(ranks), z7.cell_count(self.check_level(level))
-        if ranks.size and (ranks.dtype.kind not in "iu" or ranks.min() < 0 or ranks.max() >= count):
-            raise InputError(f"ranks at level {level} are whole numbers from 0 to {count - 1}")
-        return z7.unrank(ranks, level)
+    def to_keys(self, cells: Cells) -> NDArray:
+        return self.to_text(cells)  # half the ids are too large for a signed integer
 
     def cell_at(self, lon: ArrayLike, lat: ArrayLike, level: int) -> Cells:
-        x, y = np.broadcast_arrays(np.asarray(lon, float), np.asarray(lat, float))
-        on_earth = np.isfinite(x) & (np.abs(y) <= 90)
-        if not on_earth.all():
-            i = on_earth.argmin()
-            raise InputError(f"longitude {x.flat[i]}, latitude {y.flat[i]} is not on the Earth")
-        cells = lattice.cells_at(self.placement, x.flatten(), y.flatten(), self.check_level(level))
-        return cells.view(np.uint64).reshape(x.shape)
+        x, y, shape = checks.as_points(lon, lat)
+        cells = lattice.cells_at(self.placement, x, y, self.check_level(level))
+        return cells.view(np.uint64).reshape(shape)
 
-    def rank_at(self, lon: ArrayLike, lat: ArrayLike, level: int) -> Integers:
-        return z7.rank(self.cell_at(lon, lat, level), level)  # these ids need no checking
+    def centers(self, cells: ArrayLike, level: int | None = None) -> tuple[Floats, Floats]:
+        vectors = lattice.centres(*self._checked(cells, level))
+        return lonlats(self.placement, vectors.reshape(*np.shape(cells), 3))
 
-    def centers(self, cells: ArrayLike) -> tuple[Floats, Floats]:
-        ids = z7.as_cells(cells)
-        return lonlats(self.placement, lattice.centres(ids).reshape(*ids.shape, 3))
-
-    def corners(self, cells: ArrayLike) -> Floats:
-        ids = z7.as_cells(cells)
-        vectors = lattice.corners(ids).reshape(*ids.shape, 6, 3)
-        return np.stack(lonlats(self.placement, vectors), axis=-1)
+    def corners(self, cells: ArrayLike, level: int | None = None) -> Floats:
+        vectors = lattice.corners(*self._checked(cells, level))
+        return np.stack(lonlats(self.placement, vectors.reshape(*np.shape(cells), 6, 3)), axis=-1)
 
     def center_vectors(self, ranks: Integers, level: int) -> Floats:
-        return lattice.centres(z7.unrank(ranks, level))
+        return lattice.centres(*_at(ranks, level))
 
-    def corner_vectors(self, ranks: Integers, level: int) -> Floats:
-        return lattice.corners(z7.unrank(ranks, level))
+    def outlines(self, ranks: Integers, level: int) -> Iterator[tuple[Integers, Floats]]:
+        yield np.arange(len(ranks)), lattice.corners(*_at(ranks, level))
 
-    @staticmethod
-    def cell_area(level: int) -> float:
-        return 4 * math.pi * AUTHALIC_RADIUS**2 / (10 * 7**level)  # a pentagon has five sixths
+    def cell_area(self, level: int) -> float:
+        return EARTH_AREA / (10 * 7**level)  # a pentagon has five sixths
 
-    def subtree_bounds(self, ranks: Integers, level: int) -> Floats:
-        return cover.bounds(self.placement, _ids(ranks, level), level)
-
-    def may_meet(self, ranks: Integers, level: int, boxes: Floats) -> NDArray[np.bool_]:
-        return cover.near(self.placement, _ids(ranks, level), level, boxes)
-
-    def cover(self, boxes: Floats, within: Floats, level: int, leaves: int, limit: int) -> Integers:
-        return cover.cover(self.placement, boxes, within, level, leaves, limit)
+    def subtree_radius(self, level: int) -> float:
+        # A unit of the plane is 1.2046 radians, stretched by at most 1.2.
+        return math.degrees(REACH * 1.2046 * 1.2 * abs(SPACING[level]))

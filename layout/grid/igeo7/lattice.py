@@ -1,9 +1,9 @@
 """Cells as points of a hexagonal lattice in the plane around their base.
 
-The plane is complex, with the base at 0 and its neighbours at distance 1. Each digit of an id is
-one step, in one of six directions, of its level's lattice. Only five sectors exist around a base,
-so a point is read in a *chart*: the plane laid flat about the direction of the cell's first digit
-that is not 0. A chart is numbered like the third that lies left of that direction.
+The plane is complex, with the base at 0 and its neighbours at distance 1. Only five sectors exist
+around a base, so a point is read in a *chart*: the plane laid flat about the direction of the
+cell's first digit that is not 0. A chart is numbered like the third that lies left of that
+direction.
 """
 
 import math
@@ -12,21 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import finite_kernel, kernel
+from subzarr.layout.grid.aperture7.pattern import CORNERS, DIGITS, DIRECTIONS, SPACING, STEPS, TURNS
 from subzarr.layout.grid.igeo7 import isea, z7
 from subzarr.layout.grid.placement import Placement, to_vectors
-from subzarr.layout.grid.types import Cells, Floats, Integers, Vector
+from subzarr.layout.grid.types import Floats, Integers, Vector
 
 _ROOT3 = math.sqrt(3)
-_OMEGA = complex(-0.5, _ROOT3 / 2)
-_DIGITS = np.array([5, 4, 6, 2, 3, 1])  # by direction: 0°, 60°, ... 300°
-_TURNS = np.exp(1j * np.pi / 3 * np.arange(6))
-_DIRECTIONS = np.append(-1, np.argsort(_DIGITS))  # by digit
-_STEPS = np.append(0, _TURNS[_DIRECTIONS[1:]])  # by digit
-
-# By level, the step at 0°. Odd levels are turned 19.1° from the icosahedron's edges.
-SPACING = 1 / np.cumprod([1, *[2 - _OMEGA, 3 + _OMEGA] * (z7.MAX_LEVEL // 2)])
-CORNERS = _TURNS * np.exp(1j * np.pi / 6) / _ROOT3  # in steps, counter-clockwise
-REACH = 1 / (math.sqrt(7) - 1)  # in steps: no part of a subtree is farther from its centre
 
 # Whole-number form: a + bω, with the six unit steps by direction.
 _UNITS = np.array([(1, 0), (1, 1), (0, 1), (-1, 0), (-1, -1), (0, -1)])
@@ -35,7 +26,7 @@ _UNITS = np.array([(1, 0), (1, 1), (0, 1), (-1, 0), (-1, -1), (0, -1)])
 @kernel
 def _direction_of_chart(chart: int) -> int:
     base, side = divmod(chart, 5)
-    return side + (side >= _DIRECTIONS[z7.missing_digit(base)])
+    return side + (side >= DIRECTIONS[z7.MISSING[base]])
 
 
 @kernel
@@ -44,65 +35,56 @@ def locate(cell: int, level: int) -> tuple[int, complex]:
     base, lead, centre = z7.base_of(cell), 0, 0j
     for place in range(level, 0, -1):
         digit = z7.digit_of(cell, place)
-        centre += _STEPS[digit] * SPACING[place]
+        centre += STEPS[digit] * SPACING[place]
         lead = digit or lead
-    direction = max(_DIRECTIONS[lead], 0)
-    return 5 * base + direction - (direction > _DIRECTIONS[z7.missing_digit(base)]), centre
+    direction = max(DIRECTIONS[lead], 0)
+    return 5 * base + direction - (direction > DIRECTIONS[z7.MISSING[base]]), centre
 
 
 @kernel
 def unproject(chart: int, point: complex) -> Vector:
     """The unit vector of a point of a chart, through whichever face it lies in."""
-    point *= _TURNS[_direction_of_chart(chart)].conjugate()
+    point *= TURNS[_direction_of_chart(chart)].conjugate()
     steep = abs(point.imag) > _ROOT3 * point.real
     sector = int(steep) if point.imag >= 0 else -1 - int(steep)
     third = chart - chart % 5 + (chart + sector) % 5
-    return isea.unproject(third, point * _TURNS[sector].conjugate())
+    return isea.unproject(third, point * TURNS[sector].conjugate())
 
 
 @kernel
-def points_around(cells: NDArray[np.int64], offsets: NDArray[np.complex128]) -> Floats:
+def points_around(
+    cells: Integers, levels: NDArray[np.int8], offsets: NDArray[np.complex128]
+) -> Floats:
     """Unit vectors (cells, offsets, 3) at `offsets` steps from each centre."""
     vectors = np.empty((len(cells), len(offsets), 3))
     for i, cell in enumerate(cells):
-        level = z7.level_of(cell)
-        chart, centre = locate(cell, level)
+        chart, centre = locate(cell, levels[i])
         for k, offset in enumerate(offsets):
-            x, y, z = unproject(chart, centre + offset * SPACING[level])
+            x, y, z = unproject(chart, centre + offset * SPACING[levels[i]])
             vectors[i, k, 0], vectors[i, k, 1], vectors[i, k, 2] = x, y, z
     return vectors
 
 
-def centres(cells: Cells) -> Floats:
+def centres(cells: Integers, levels: NDArray[np.int8]) -> Floats:
     """Unit vectors (cells, 3)."""
-    return points_around(z7.signed(cells), np.zeros(1, complex))[:, 0]
+    return points_around(cells, levels, np.zeros(1, complex))[:, 0]
 
 
-def corners(cells: Cells) -> Floats:
-    """Unit vectors (cells, 6, 3), counter-clockwise. A pentagon repeats its last."""
-    ids = z7.signed(cells)
-    vectors = points_around(ids, CORNERS)
-    _mend_pentagons(ids, vectors)
+def corners(cells: Integers, levels: NDArray[np.int8]) -> Floats:
+    """Unit vectors (cells, 6, 3), anticlockwise. A pentagon repeats its last."""
+    vectors = points_around(cells, levels, CORNERS)
+    _mend_pentagons(cells, levels, vectors)
     return vectors
 
 
 @kernel
-def _mend_pentagons(cells: NDArray[np.int64], vectors: Floats) -> None:
+def _mend_pentagons(cells: Integers, levels: NDArray[np.int8], vectors: Floats) -> None:
     for i, cell in enumerate(cells):
-        level = z7.level_of(cell)
-        if z7.is_pentagon(cell, level):
+        if z7.is_pentagon(cell, levels[i]):
             for k in range(6):
                 third = 5 * z7.base_of(cell) + min(k, 4)
-                x, y, z = isea.unproject(third, CORNERS[0] * SPACING[level])
+                x, y, z = isea.unproject(third, CORNERS[0] * SPACING[levels[i]])
                 vectors[i, k, 0], vectors[i, k, 1], vectors[i, k, 2] = x, y, z
-
-
-def subtree_offsets(level: int, depth: int) -> NDArray[np.complex128]:
-    """Centres of a hexagon's descendants, in id order, in steps of the hexagon's `level`."""
-    offsets = np.zeros(1, complex)
-    for finer in range(level + 1, level + depth + 1):
-        offsets = np.add.outer(offsets, _STEPS * SPACING[finer] / SPACING[level]).ravel()
-    return offsets
 
 
 def _packed(digits: NDArray[np.int64]) -> int:
@@ -112,7 +94,7 @@ def _packed(digits: NDArray[np.int64]) -> int:
 
 def _digits_by_remainder(per_a: int, per_b: int) -> int:
     table = np.zeros(7, np.int64)
-    table[3 + _UNITS @ (per_a, per_b)] = _DIGITS
+    table[3 + _UNITS @ (per_a, per_b)] = DIGITS
     return _packed(table)
 
 
@@ -121,7 +103,7 @@ _TO_PARENT = np.array([[2.0, 1, -1, 3], [3, -1, 1, 2]])
 _LAST_DIGIT = np.array([_digits_by_remainder(2, 1), _digits_by_remainder(3, -1)])
 # By sixths of a turn: what each digit becomes.
 _TURNED = np.array(
-    [_packed(np.append(0, _DIGITS[(_DIRECTIONS[1:] + turn) % 6])) for turn in range(6)]
+    [_packed(np.append(0, DIGITS[(DIRECTIONS[1:] + turn) % 6])) for turn in range(6)]
 )
 _POINTS_AT_ONCE = 512
 
@@ -159,7 +141,7 @@ def _bases_and_turns() -> Integers:
     for first in range(60):
         third = first
         for corner in range(3):
-            for lead, direction in enumerate(_DIRECTIONS):
+            for lead, direction in enumerate(DIRECTIONS):
                 chart = third - third % 5 + (third + (direction - 2 * corner + 2) % 6 - 2) % 5
                 table[first, corner, lead, 0] = z7.base_cell(third // 5)
                 table[first, corner, lead, 1] = _TURNED[

@@ -30,7 +30,9 @@ def checked(model: type[M], values: Mapping[str, Any]) -> M:
 
 @contextmanager
 def recipe_options(values: Mapping[str, Any]) -> Iterator[Options]:
-    """A region that is not a file is kept in one meanwhile."""
+    """A grid goes by its name, and a region that is not a file is kept in one meanwhile."""
+    if grid := getattr(values.get("grid"), "name", None):
+        values = {**values, "grid": grid}
     region = values.get("region")
     if region is None or isinstance(region, str | os.PathLike):
         yield checked(Options, values)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from subzarr.api.from_xarray import from_dataset
+from subzarr.api.from_xarray import from_dataset, grid_of_dataset
 from subzarr.errors import FormatError, InputError
 from subzarr.layout.amending import add_own_dataset, array_names
 from subzarr.layout.creation import create_store
@@ -16,6 +16,7 @@ from subzarr.layout.format.documents import Schema
 from subzarr.layout.format.layers import Layer
 from subzarr.layout.format.metadata import ROOTS
 from subzarr.layout.format.profiles import Profile, load_profile
+from subzarr.layout.grid.protocol import Grid
 from subzarr.layout.grid.registry import grid_named
 from subzarr.layout.store import ColumnStore
 from subzarr.layout.targets import StorageOptions, Target, Url
@@ -78,7 +79,8 @@ def write(
     layers: Mapping[str, ArrayLike] | None = None,
     *,
     ancestor_level: int | None = None,
-    grid: str | None = None,
+    grid: str | Grid | None = None,
+    level: int | None = None,
     profile: Url | Profile | None = None,
     add: bool = False,
     storage_options: StorageOptions | None = None,
@@ -98,7 +100,9 @@ def write(
     ancestor_level
         The level whose subtrees are the columns. By default, as in `build`.
     grid
-        With ids: "wgs84" or "sphere". By default, the profile's.
+        With ids: a grid or its name, as `Layout` takes them. By default, the profile's.
+    level
+        With ids: theirs, which HEALPix's do not state.
     profile
         "default", "unsharded", "fast", "archival", "julia", or a TOML file.
     add
@@ -117,12 +121,15 @@ def write(
     chosen, schema = load_profile(profile) if profile else None, None
     existing = ColumnStore(Target(url, storage_options), "r+") if add else None
     if layers is None:
-        own, cells, schema, layers = from_dataset(cells, array_names(existing) if existing else ())
-        if grid not in (None, own.name):
+        own, stated = grid_of_dataset(cells)
+        if grid and grid_named(grid) != own:
             raise InputError(f"the Dataset is on the {own.name} grid, but grid= says {grid}")
-        grid = own.name
-    on = grid_named(grid or (existing.layout.grid.name if existing else (chosen or Profile()).grid))
-    ids = on.from_text(cast(ArrayLike, cells))
+        if None not in (level, stated) and level != stated:
+            raise InputError(f"the Dataset is of level {stated}, but level= says {level}")
+        grid, level = own, level if stated is None else stated
+        cells, schema, layers = from_dataset(cells, array_names(existing) if existing else ())
+    on = grid_named(grid or (existing.layout.grid if existing else (chosen or Profile()).grid))
+    ids = on.from_text(given := cast(ArrayLike, cells), level)
     values = {name: np.asanyarray(array) for name, array in layers.items()}
     if ids.ndim != 1 or not len(ids):
         raise InputError("cells must be a one-dimensional array that is not empty")
@@ -131,7 +138,7 @@ def write(
             raise FormatError(
                 "values_length", f"{len(ids)} cells", f"{name} of shape {array.shape}"
             )
-    level = int(on.levels(ids[:1])[0])
+    level = on.level_of(given, existing.layout.level if existing and level is None else level)
     if ancestor_level is None:
         shape = (schema.most_planes, LONGEST_BLOCK * bool(schema.info.time)) if schema else (1, 0)
         ancestor_level = (

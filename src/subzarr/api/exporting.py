@@ -25,6 +25,7 @@ def export(
     resolution: float | None = None,
     layers: Iterable[str] | str | None = None,
     time: When = None,
+    geometry: bool = True,
 ) -> str:
     """Write a GeoTIFF, GeoParquet, GeoJSON or one-dimensional Zarr, whole or not at all.
 
@@ -46,6 +47,8 @@ def export(
         The names of those to write. By default, all.
     time
         As `Store.read` takes it. A table has a row for each step, and a GeoTIFF a band.
+    geometry
+        Whether Parquet has the cells' polygons. Without them it is far smaller and quicker.
 
     Returns
     -------
@@ -61,6 +64,7 @@ def export(
         resolution=resolution,
         layers=as_words(layers),
         time=time,
+        geometry=geometry,
     )
 
 

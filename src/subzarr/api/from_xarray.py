@@ -20,12 +20,17 @@ from subzarr.layout.grid.types import Cells
 from subzarr.methods import MEAN
 
 
-def from_dataset(
-    data: Any, taken: Collection[str]
-) -> tuple[Grid, Cells, Schema, dict[str, NDArray]]:
-    """A dimension whose name is `taken` gets the first layer's before it."""
+def grid_of_dataset(data: Any) -> tuple[Grid, int | None]:
+    """With the level, as its index has them, or else its ids' attributes."""
     if "cell_ids" not in getattr(data, "coords", ()):
         raise InputError("give a Dataset with a cell_ids coordinate, or ids and their layers")
+    info = getattr(data.xindexes.get("cell_ids"), "grid_info", None)
+    about = info.to_dict() if info else data["cell_ids"].attrs
+    return grid_described(about), about.get("level")
+
+
+def from_dataset(data: Any, taken: Collection[str]) -> tuple[Cells, Schema, dict[str, NDArray]]:
+    """A dimension whose name is `taken` gets the first layer's before it."""
     data = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "value")
     if data.sizes.get("band") == 1:  # which rioxarray gives every raster
         data = data.squeeze("band")
@@ -48,7 +53,7 @@ def from_dataset(
         values[str(name)] = array.values
     info = DatasetInfo(first, tuple(layers), time=dimensions[times[0]].name if times else None)
     schema = Schema(info, layers, {own.name: own for own in dimensions.values()})
-    return grid_described(ids.attrs), ids.values, schema, values
+    return ids.values, schema, values
 
 
 def _dimension(name: str, coordinate: Any) -> Dimension:

@@ -16,7 +16,7 @@ from subzarr.errors import SubzarrError, describe
 
 app = App(
     name="subzarr",
-    help="Regrid rasters exactly onto IGeo7, into a Zarr store with one object per subtree.",
+    help="Regrid rasters exactly onto IGeo7, HEALPix or H3, into Zarr, one object a subtree.",
     version=lambda: version("subzarr"),
     default_parameter=Parameter(negative=()),
     result_action="return_value",

@@ -5,7 +5,9 @@ import io
 import sys
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 import subzarr
 from subzarr.cli.common import AllowMissing, Layers, Time
@@ -93,6 +95,7 @@ def export(
     level: int | None = None,
     crs: str | None = None,
     resolution: float | None = None,
+    geometry: Annotated[bool, Parameter(negative="--no-geometry")] = True,
     layers: Layers = None,
     time: Time = None,
     allow_missing: AllowMissing = False,
@@ -113,6 +116,8 @@ def export(
         Of a GeoTIFF; EPSG:4326 by default.
     resolution
         A GeoTIFF's pixel size, in the units of its CRS. By default, the cells' size.
+    geometry
+        Whether Parquet has the cells' polygons.
     """
     what = subzarr.export(
         subzarr.open(store, allow_missing=allow_missing),
@@ -122,6 +127,7 @@ def export(
         level=level,
         crs=crs,
         resolution=resolution,
+        geometry=geometry,
         layers=layers,
         time=time,
     )

@@ -1,7 +1,8 @@
 """A store's cells in other formats, written a part at a time."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from subzarr.errors import InputError
@@ -16,7 +17,7 @@ from subzarr.layout.targets import Url, is_local
 from subzarr.outputs import check_output
 
 _RASTERS = (".tif", ".tiff")
-_TABLES = {
+_TABLES: dict[str, Callable[..., str]] = {
     ".parquet": tables.write_parquet,
     ".geoparquet": tables.write_parquet,
     ".geojson": tables.write_geojson,
@@ -36,6 +37,7 @@ def write_export(
     resolution: float | None = None,
     layers: Sequence[str] = (),
     time: When = None,
+    geometry: bool = True,
 ) -> str:
     """Write the format that `out`'s extension names, whole or not at all. Says what it wrote."""
     path = Path(out)
@@ -48,6 +50,8 @@ def write_export(
         raise InputError(
             "--crs and --resolution are for GeoTIFF; cells are in longitude and latitude"
         )
+    if not geometry and kind != ".parquet":
+        raise InputError(f"--no-geometry is for .parquet, not {kind}")
     if not is_local(str(out)) or not path.absolute().parent.is_dir():
         raise InputError(f"{out} is not in a local folder that exists")
     if path.is_dir() and any(path.iterdir()):
@@ -64,6 +68,7 @@ def write_export(
             ranges = select_ranges(store, None, None, axes[0].level)  # of the planned columns
             if bbox is not None or region is not None:
                 ranges &= select_ranges(store, bbox, region, axes[0].level)
-            what = f"{_TABLES[kind](draft, axes, ranges)} of level {axes[0].level}"
+            write = _TABLES[kind] if geometry else partial(tables.write_parquet, geometry=False)
+            what = f"{write(draft, axes, ranges)} of level {axes[0].level}"
         draft.replace(path)
     return what

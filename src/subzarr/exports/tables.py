@@ -10,30 +10,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
+from numpy.typing import NDArray
 
 from subzarr.layout.format import attributes
 from subzarr.layout.format.documents import consolidate, dimension_documents
-from subzarr.layout.grid import polygons
+from subzarr.layout.format.forms import DGGS_CONVENTION
+from subzarr.layout.grid.polygons import polygons
 from subzarr.layout.grid.ranges import Ranges
+from subzarr.layout.grid.types import Cells
 from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.read.planes import Table
 from subzarr.layout.read.selections import cell_ids
 
 _READ_AT_ONCE = 1 << 20
 _SHAPES_AT_ONCE = 1 << 17
-_DGGS_CONVENTION = {
-    "name": "dggs",
-    "uuid": "7b255807-140c-42ca-97f6-7a1cfecdbc38",
-    "schema_url": "https://raw.githubusercontent.com/zarr-conventions/dggs/refs/tags/v1/schema.json",
-    "spec_url": "https://github.com/zarr-conventions/dggs/blob/v1/README.md",
-    "description": "Discrete Global Grid Systems convention for zarr",
-}
 
 
 def _rows_with_data(
-    table: Table, ranges: Ranges, encode: Callable[[Any], Any]
+    table: Table,
+    ranges: Ranges,
+    spell: Callable[[Cells], NDArray],
+    encode: Callable[[Any], Any] | None,
 ) -> Iterator[tuple[pa.Table, Any]]:
-    """The rows that have a value in some layer, and their polygons as `encode` gives them."""
+    """The rows that have a value in some layer, and their polygons if there is an `encode`."""
     grid, level = table.axes[0].store.layout.grid, table.axes[0].level
     steps = max(axis.store.longest.block_length for axis in table.axes)
     for part in ranges.parts(max(_READ_AT_ONCE // steps // -(-len(table.planes) // 8), 1)):
@@ -44,12 +43,11 @@ def _rows_with_data(
             every = np.argwhere(kept.T)
             for start in range(0, len(every), _SHAPES_AT_ONCE):
                 at, step = every[start : start + _SHAPES_AT_ONCE].T
-                distinct, back = np.unique(at, return_inverse=True)
-                cells = grid.unrank(ranks[distinct], level)
-                columns = {"cell": pa.array(grid.to_text(cells)).take(back)}
+                distinct, back = np.unique(ranks[at], return_inverse=True)
+                columns = {"cell": pa.array(spell(grid.unrank(distinct, level))).take(back)}
                 columns |= {table.time_name: pa.array(times).take(step)} if times else {}
                 columns |= {name: pa.array(own[step, at]) for name, own in values.items()}
-                yield pa.table(columns), encode(polygons.polygons(grid, cells))[back]
+                yield pa.table(columns), encode and encode(polygons(grid, distinct, level))[back]
 
 
 def _count(table: Table, rows: int) -> str:
@@ -61,36 +59,38 @@ def _about(axes: Sequence[CellAxis]) -> dict[str, Any]:
     return {"dggs": grid, "layers": {axis.name: axis.attributes for axis in axes}}
 
 
-def write_parquet(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
-    geometry = {"encoding": "WKB", "geometry_types": [], "orientation": "counterclockwise"}
-    name, table = "geometry", Table(axes)
-    while name in {plane.lower() for plane in table.planes}:
-        name = f"cell_{name}"
-    geo = {"version": "1.1.0", "primary_column": name, "columns": {name: geometry}}
-    layers = [(plane, pa.from_numpy_dtype(axis.dtype)) for plane, axis in table.planes.items()]
+def write_parquet(
+    path: Path, axes: Sequence[CellAxis], ranges: Ranges, geometry: bool = True
+) -> str:
+    table, grid = Table(axes), axes[0].store.layout.grid
+    fields = [("cell", pa.array(grid.to_keys(grid.unrank([0], 0))).type)]
     if table.times:  # other calendars have dates that no timestamp can be
-        layers.insert(
-            0, (table.time_name, pa.timestamp("ms") if table.is_gregorian else pa.string())
-        )
-    schema = pa.schema(
-        [("cell", pa.string()), *layers, (name, pa.binary())],
-        {"geo": json.dumps(geo), "subzarr": json.dumps(_about(axes))},
-    )
-    count = 0
+        fields.append((table.time_name, pa.timestamp("ms") if table.is_gregorian else pa.string()))
+    fields += [(plane, pa.from_numpy_dtype(axis.dtype)) for plane, axis in table.planes.items()]
+    about, name = {"subzarr": json.dumps(_about(axes))}, "geometry"
+    if geometry:
+        while name in {plane.lower() for plane in table.planes}:
+            name = f"cell_{name}"
+        shapes = {"encoding": "WKB", "geometry_types": [], "orientation": "counterclockwise"}
+        geo = {"version": "1.1.0", "primary_column": name, "columns": {name: shapes}}
+        fields, about = [*fields, (name, pa.binary())], {"geo": json.dumps(geo), **about}
+    count, schema, encode = 0, pa.schema(fields, about), shapely.to_wkb if geometry else None
     with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=False) as writer:
-        for rows, shapes in _rows_with_data(table, ranges, shapely.to_wkb):
-            writer.write_table(rows.append_column(name, pa.array(shapes)).cast(schema))
+        for rows, shapes in _rows_with_data(table, ranges, grid.to_keys, encode):
+            rows = rows.append_column(name, pa.array(shapes)) if geometry else rows
+            writer.write_table(rows.cast(schema))
             count += len(rows)
     return _count(table, count)
 
 
 def write_geojson(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
-    count, table = 0, Table(axes)
+    # Ids are text, since a JSON number loses the digits of a large one.
+    count, table, spell = 0, Table(axes), axes[0].store.layout.grid.to_text
     with path.open("w", encoding="utf-8") as file:
         file.write(
             f'{{"type":"FeatureCollection","subzarr":{json.dumps(_about(axes))},"features":['
         )
-        for rows, shapes in _rows_with_data(table, ranges, shapely.to_geojson):
+        for rows, shapes in _rows_with_data(table, ranges, spell, shapely.to_geojson):
             for row, shape in zip(rows.to_pylist(), shapes, strict=True):
                 feature = f'{{"type":"Feature","properties":{json.dumps(row)},"geometry":{shape}}}'
                 file.write(f"{',' if count else ''}\n{feature}")
@@ -108,7 +108,7 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
         "compression": "none",
     }
     group: Any = zarr.create_group(
-        path, attributes={"zarr_conventions": [_DGGS_CONVENTION], "dggs": dggs}
+        path, attributes={"zarr_conventions": [DGGS_CONVENTION], "dggs": dggs}
     )
     codec = {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}}
 
@@ -135,7 +135,7 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
             )
             array.blocks[place] = axis.read(ranges.part(cells.start, cells.stop), *leading)
         for dimension in axis.dimensions:
-            for key, data in dimension_documents(dimension).items():
+            for key, data in dimension_documents(dimension, [dimension.name]).items():
                 (path / key).parent.mkdir(exist_ok=True)
                 (path / key).write_bytes(data)
     documents = {str(file.relative_to(path)): file.read_bytes() for file in path.rglob("zarr.json")}

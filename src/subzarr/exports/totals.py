@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from subzarr.layout.grid import regions
+from subzarr.layout.grid.cover import cover
 from subzarr.layout.grid.ranges import Ranges
 from subzarr.layout.grid.types import WORLD, Floats
 from subzarr.layout.read.axis import CellAxis
@@ -48,7 +49,7 @@ class Totals:
         axis, window, grid = self._axis, self._raster(transform, shape), self._grid
         out = np.full((math.prod(axis.shape[:-1]), *shape), np.nan)
         top = max(axis.level - grid.depth_for(_CELLS_AT_ONCE), 0)
-        roots = grid.cover(window.box[None], WORLD, top, axis.level, grid.cell_count(top))[:, 1]
+        roots = cover(grid, window.box[None], WORLD, top, axis.level, grid.cell_count(top))[:, 1]
         for root in roots.tolist():
             ranks = (subtree := Subtree(grid, root, top, axis.level)).ranks
             wanted = self._ranges & Ranges(np.array([ranks.start]), np.array([ranks.stop]))

@@ -1,0 +1,1 @@
+"""HEALPix: equal squares on twelve faces, in nested order."""
