@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ def compute(
         values[output.name] = own.astype(output.dtype, copy=False) if output.fill is None else own
     for name, band in field.coverage.items():
         values[name] = _stacked([np.asarray(plane.coverage) for plane in planes[band]], leading)
-    reached = np.any([plane.reached for plane in next(iter(planes.values()))], axis=0)
+    reached = reduce(np.logical_or, (plane.reached for plane in next(iter(planes.values()))))
     return Computed(values, reached)
 
 
@@ -73,7 +73,7 @@ def reached_cells(plan: Plan, column: int) -> NDArray[np.bool_]:
             _subtree(recipe, column), blanks, reductions, coverage=recipe.coverage, note_reach=True,
             reuse=_keeps_weights(recipe, field, rasters, len(plan.steps)),
         )  # fmt: skip
-    return np.any([band.reached for band in found], axis=0)
+    return reduce(np.logical_or, (band.reached for band in found))
 
 
 def _keeps_weights(recipe: Recipe, field: Field, rasters: Sequence[Raster], steps: int) -> bool:

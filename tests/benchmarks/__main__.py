@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import jobs, kernel, planet, reading, series
+from tests.benchmarks import grids, jobs, kernel, planet, reading, series
 from tests.benchmarks.measuring import Workshop
 
 USUAL = {
@@ -11,6 +11,8 @@ USUAL = {
     "regrid": kernel.in_memory,
     "places": kernel.hard_places,
     "job": jobs.against_peers,
+    "grids": grids.in_memory,
+    "grid-jobs": grids.whole_jobs,
     "scaling": jobs.scaling,
     "remote": jobs.on_minio,
     "start": jobs.start_up,

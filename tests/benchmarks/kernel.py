@@ -10,6 +10,7 @@ from rasterio.warp import Resampling, reproject
 
 import subzarr
 from subzarr.infra.synthetic import terrain
+from subzarr.layout.grid.cover import cover, subtree_bounds
 from subzarr.methods import METHODS
 from subzarr.store import column_store
 from subzarr.tasks.regrid.cell_values import Reduction, regrid_subtree
@@ -31,7 +32,7 @@ def column_at(lon, lat):
 
 
 def tiles_under(column):
-    west, south, east, north = GRID.subtree_bounds(np.array([column]), 5)[0]
+    west, south, east, north = subtree_bounds(GRID, np.array([column]), 5)[0]
     wests = sorted({(lon + 180) % 360 - 180 for lon in range(int(west // 1), int(east // 1) + 1)})
     headers = [
         tile_header(1200, 2048, lat, lon)
@@ -111,7 +112,7 @@ def in_memory(workshop):
         tile = Raster(
             header.crs, header.transform, (1200, 1200), np.array(header.box), lambda p=pixels: p
         )
-        columns = GRID.cover(tile.box[None], tile.box, 5, 12, 100)[:, 1].tolist()
+        columns = cover(GRID, tile.box[None], tile.box, 5, 12, 100)[:, 1].tolist()
         kernel = cpu(lambda columns=columns, tile=tile: [values(c, [tile]) for c in columns])
         where = {"transform": Affine(*header.transform), "crs": header.crs, "level": 12}
         call = cpu(partial(subzarr.regrid, pixels[0], **where))

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from subzarr import limits, memory
 from subzarr.errors import InputError
+from subzarr.layout.format.layers import Layer
 from subzarr.layout.grid.regions import cells_within
-from subzarr.layout.grid.types import Cells, Integers
+from subzarr.layout.grid.types import Cells
 from subzarr.layout.read.selections import Selection
 from subzarr.layout.targets import concurrently
 from subzarr.tasks.planning.plan import Plan
@@ -23,7 +24,10 @@ from subzarr.tasks.planning.workers import worker_count
 from subzarr.tasks.sources import reading
 from subzarr.tasks.work.compute import compute, reached_cells
 
-_BYTES_PER_ID = 24  # the ranks and ids of the cells, and a copy
+_BYTES_PER_ID = 24  # the ids of the cells, with room for an index of them
+_IDS_AT_ONCE = 1 << 17  # so that no large array is made but the result
+
+Mask = NDArray[np.bool_]  # over a column's cells
 
 
 def compute_cells(plan: Plan) -> Selection:
@@ -44,9 +48,7 @@ def compute_cells(plan: Plan) -> Selection:
             if is_simple:
                 rows[column] = finder.of(column, reached)
             for name, own in found.items():
-                parts[segment][name] = own[..., rows[column]].astype(
-                    layers[name].float_dtype, copy=False
-                )
+                parts[segment][name] = _kept(own, rows[column], layers[name])
 
     workers = worker_count(None, layout, recipe.load)
     try:
@@ -56,17 +58,17 @@ def compute_cells(plan: Plan) -> Selection:
     finally:
         reading.forget(plan.run)
     rows = dict(sorted(rows.items()))
-    cells = _cells(plan, rows)
+    cells, counts = _cells(plan, rows), [int(np.count_nonzero(kept)) for kept in rows.values()]
     values = {
         n: np.empty((*shape, len(cells)), layers[n].float_dtype) for n, shape in shapes.items()
     }
     for block in range(plan.block_count):
         start, steps = 0, slice(block * recipe.block_length, (block + 1) * recipe.block_length)
-        for segment, kept in zip(plan.segments([block]).tolist(), rows.values(), strict=True):
+        for segment, count in zip(plan.segments([block]).tolist(), counts, strict=True):
             for name, part in parts.pop(segment).items():
                 whole = values[name][steps] if recipe.field_making(name).is_series else values[name]
-                whole[..., start : start + len(kept)] = part
-            start += len(kept)
+                whole[..., start : start + count] = part
+            start += count
     return Selection(cells, values)
 
 
@@ -79,12 +81,12 @@ def defer_cells(plan: Plan) -> Selection:
     def regrid_segment(field: Field, segment: int) -> dict[str, NDArray]:
         column = layout.column_of(segment)
         found = compute(plan, column, field, _slots(plan, field, segment)).values
-        return {n: found[n][..., rows[column]].astype(layers[n].float_dtype) for n in found}
+        return {n: _kept(found[n], rows[column], layers[n]) for n in found}
 
     def chunks(field: Field, segment: int) -> dict[str, Any]:
         found = dask.delayed(partial(regrid_segment, field), pure=False)(segment)
         steps = [len(_slots(plan, field, segment))] * field.is_series
-        shape = len(rows[layout.column_of(segment)])
+        shape = np.count_nonzero(rows[layout.column_of(segment)])
         return {
             name: dask.array.from_delayed(
                 found[name], (*steps, *shapes[name][len(steps) :], shape), layers[name].float_dtype
@@ -92,7 +94,7 @@ def defer_cells(plan: Plan) -> Selection:
             for name in field.names
         }
 
-    columns = [column for column, kept in rows.items() if len(kept)]
+    columns = [column for column, kept in rows.items() if kept.any()]
     for field in plan.recipe.fields.values():
         blocks = range(plan.block_count if field.is_series else 1)
         parts = [[chunks(field, s) for s in layout.segments(columns, [b]).tolist()] for b in blocks]
@@ -100,6 +102,13 @@ def defer_cells(plan: Plan) -> Selection:
             strips = [dask.array.concatenate([own[name] for own in row], -1) for row in parts]
             values[name] = dask.array.concatenate(strips)
     return Selection(_cells(plan, rows), values)
+
+
+def _kept(values: NDArray, rows: Mask, layer: Layer) -> NDArray:
+    # With `...` before it, a mask would be turned into indices first.
+    return (values[rows] if values.ndim == 1 else values[..., rows]).astype(
+        layer.float_dtype, copy=False
+    )
 
 
 def _leading_shapes(plan: Plan) -> dict[str, tuple[int, ...]]:
@@ -127,14 +136,14 @@ class _Rows:
         self._plan, area, layout = plan, plan.recipe.area, plan.recipe.layout
         self._wanted = None if area is None else cells_within(layout.grid, area, layout.level)
 
-    def of(self, column: int, reached: NDArray[np.bool_]) -> Integers:
-        layout, rows = self._plan.recipe.layout, np.flatnonzero(reached)
+    def of(self, column: int, reached: Mask) -> Mask:
         if self._wanted is None:
-            return rows
-        wanted = (self._wanted & layout.ranges([column])).ranks() - layout.start(column)
-        return np.intersect1d(rows, wanted, True)
+            return reached
+        layout, kept = self._plan.recipe.layout, np.zeros_like(reached)
+        kept[(self._wanted & layout.ranges([column])).ranks() - layout.start(column)] = True
+        return kept & reached
 
-    def by_geometry(self) -> dict[int, Integers]:
+    def by_geometry(self) -> dict[int, Mask]:
         plan, columns = self._plan, self._plan.columns.tolist()
         found = concurrently(
             lambda c: self.of(c, reached_cells(plan, c)), columns, limits.core_count()
@@ -142,11 +151,18 @@ class _Rows:
         return dict(zip(columns, found, strict=True))
 
 
-def _cells(plan: Plan, rows: dict[int, Integers]) -> Cells:
+def _cells(plan: Plan, rows: dict[int, Mask]) -> Cells:
     layout = plan.recipe.layout
-    if not any(map(len, rows.values())):
+    if not (count := sum(map(np.count_nonzero, rows.values()))):
         raise InputError(
             f"the source reaches no cell of level {layout.level}; check the method and the area"
         )
-    ranks = np.concatenate([layout.start(column) + own for column, own in rows.items()])
-    return layout.grid.unrank(ranks, layout.level)
+    cells, start = np.empty(count, np.uint64), 0
+    for column, kept in rows.items():
+        for first in range(0, len(kept), _IDS_AT_ONCE):
+            ranks = np.flatnonzero(kept[first : first + _IDS_AT_ONCE]) + (
+                layout.start(column) + first
+            )
+            cells[start : start + len(ranks)] = layout.grid.unrank(ranks, layout.level)
+            start += len(ranks)
+    return cells

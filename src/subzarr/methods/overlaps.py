@@ -83,12 +83,27 @@ def pairs(overlaps: Overlaps, pixels: Pixels) -> tuple[NDArray[np.int32], NDArra
 @kernel
 def mark_reached(overlaps: Overlaps, shape: tuple[int, int], reached: NDArray[np.bool_]) -> None:
     """Mark the cells that have weight on any pixel of a raster."""
-    for first, count, width, height, start in overlaps.strips:
-        for i in range(count):
-            row, col, found = overlaps.rows[first + i], overlaps.cols[first + i], False
-            for y in range(max(-row, 0), min(height, shape[0] - row)):
-                for x in range(max(-col, 0), min(width, shape[1] - col)):
-                    found |= overlaps.weights[start + (y * width + x) * count + i] > 0
-                if found:
-                    reached[overlaps.cells[first + i]] = True
-                    break
+    totals = np.empty(overlaps.strips[:, 1].max(), np.float32)
+    for first, lanes, width, height, start in overlaps.strips:
+        rows, cols = overlaps.rows[first : first + lanes], overlaps.cols[first : first + lanes]
+        totals[:lanes] = 0
+        for y in range(height):
+            for x in range(width):
+                weights = overlaps.weights[start : start + lanes]
+                _note_inside(weights, rows, cols, (y, x), shape, totals)
+                start += lanes
+        for i, cell in enumerate(overlaps.cells[first : first + lanes]):
+            if totals[i] > 0:
+                reached[cell] = True
+
+
+@kernel
+def _note_inside(
+    weights: NDArray, rows: NDArray, cols: NDArray, shift: tuple, shape: tuple, totals: NDArray
+) -> None:
+    """Add the weights whose pixels, so far into each window, are on a raster."""
+    top, bottom = np.int32(-shift[0]), np.int32(shape[0] - shift[0])
+    left, right = np.int32(-shift[1]), np.int32(shape[1] - shift[1])
+    for i in range(len(weights)):
+        inside = (rows[i] >= top) & (rows[i] < bottom) & (cols[i] >= left) & (cols[i] < right)
+        totals[i] += weights[i] if inside else np.float32(0)

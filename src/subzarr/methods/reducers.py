@@ -1,6 +1,7 @@
 """From weights and pixels to a value a cell. A reducer takes one band, a batch at a time."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,25 @@ from numpy.typing import NDArray
 
 from subzarr.errors import SourceError
 from subzarr.jit import kernel
+from subzarr.methods import scratch
 from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
 
 Indices = NDArray[np.int32]
 Totals = NDArray[np.float64]
+
+_PAGE = 1024  # cells whose sums are cleared together
 
 
 class Reducer:
     per_area = False  # whether it takes pixels as amounts per area, and cells with their sizes
 
     def __init__(self, count: int) -> None:
-        self.coverage, self._state = np.zeros(count), np.zeros(count)
+        self._state = np.zeros(count)
+
+    @cached_property
+    def coverage(self) -> Totals:
+        """The fraction of each cell that valid pixels cover."""
+        return np.zeros(len(self._state))
 
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
         raise NotImplementedError
@@ -36,7 +45,11 @@ class Together(Reducer):
     """Several reducers, which take the same weights and pixels in one pass."""
 
     def __init__(self, parts: Sequence[Reducer]) -> None:
-        self.parts, self.coverage = parts, parts[0].coverage
+        self.parts = parts
+
+    @cached_property
+    def coverage(self) -> Totals:
+        return self.parts[0].coverage
 
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
         for part in self.parts:
@@ -48,17 +61,32 @@ class Together(Reducer):
 
 
 class Mean(Reducer):
-    """Lanes are joined in float64, so that a constant field rounds back to its constant."""
+    """Lanes are joined in float64, so that a constant field rounds back to its constant.
+
+    A page of sums is cleared when it is first used, so that cells with no pixel cost little.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._areas, self._state = scratch.empty(2 * count, float).reshape(2, count)
+        self._cleared = np.zeros(count // _PAGE + 1, bool)
+
+    @cached_property
+    def coverage(self) -> Totals:
+        _clear(0, len(self._areas), self._cleared, self._areas, self._state)
+        return self._areas
 
     def add(self, overlaps: Overlaps, pixels: Pixels) -> None:
-        _add_products(overlaps, pixels, self.coverage, self._state)
+        _add_products(overlaps, pixels, self._cleared, self._areas, self._state)
 
     def complete(self, cells: Indices) -> None:
-        self._state[cells] /= self.coverage[cells]
+        shares = self.coverage[cells]
+        self._state[cells] /= shares
         super().complete(cells)
 
     def values(self, least_coverage: float) -> NDArray[np.floating]:
-        return _divide(self._state, self.coverage, least_coverage)
+        means = scratch.empty(len(self._state), np.float32)
+        _divide(self._state, self._areas, self._cleared, least_coverage, means)
+        return means
 
 
 class Deviation(Reducer):
@@ -152,7 +180,18 @@ class Fractions(Mode):
 
 
 @kernel
-def _add_products(overlaps: Overlaps, pixels: Pixels, coverage: Totals, totals: Totals) -> None:
+def _clear(first: int, last: int, cleared: NDArray, coverage: Totals, totals: Totals) -> None:
+    """The pages from cell `first` to `last`, unless that has been done."""
+    for page in range(first // _PAGE, last // _PAGE + 1):
+        if not cleared[page]:
+            cells, cleared[page] = slice(page * _PAGE, (page + 1) * _PAGE), True
+            coverage[cells], totals[cells] = 0, 0
+
+
+@kernel
+def _add_products(
+    overlaps: Overlaps, pixels: Pixels, cleared: NDArray, coverage: Totals, totals: Totals
+) -> None:
     most = (overlaps.strips[:, 1].max() + 15) // 16 * 16
     values, places = np.zeros(most, pixels.dtype), np.empty(most, np.uint32)
     areas, bases, excess = np.zeros_like(values), np.zeros_like(values), np.zeros_like(values)
@@ -165,15 +204,15 @@ def _add_products(overlaps: Overlaps, pixels: Pixels, coverage: Totals, totals: 
         for y in range(height):
             for x in range(width):
                 if inside:
-                    shifted = flat[y * wide + x :]
-                    for i in range(lanes):
-                        values[i] = shifted[places[i]]
+                    _gather(flat[y * wide + x :], places[:lanes], values)
                 else:
                     for i in range(lanes):
                         values[i] = pixel_at(pixels, rows[i] + y, cols[i] + x)
                 _add_valid(overlaps.weights[start : start + padded], values, areas, bases, excess)
                 start += lanes
-        _scatter(overlaps.cells[run], areas, bases, excess, coverage, totals)
+        cells = overlaps.cells[run]
+        _clear(cells[0], cells[-1], cleared, coverage, totals)
+        _scatter(cells, areas, bases, excess, coverage, totals)
 
 
 @kernel
@@ -187,6 +226,13 @@ def _find_places(
         places[i] = row * wide + col
         outside |= (row < 0) | (row > last_row) | (col < 0) | (col > last_col)
     return not outside
+
+
+@kernel
+def _gather(pixels: NDArray, places: NDArray, values: NDArray) -> None:
+    """As a loop of its own, this is three times as quick."""
+    for i in range(len(places)):
+        values[i] = pixels[places[i]]
 
 
 @kernel
@@ -224,11 +270,16 @@ def _scatter(
 
 
 @kernel
-def _divide(totals: Totals, coverage: Totals, least_coverage: float) -> NDArray[np.float32]:
-    means = np.empty(len(totals), np.float32)
-    for i in range(len(totals)):
-        means[i] = totals[i] / coverage[i] if coverage[i] >= least_coverage else np.nan
-    return means
+def _divide(totals: Totals, coverage: Totals, cleared: NDArray, least: float, out: Pixels) -> None:
+    for page in range(len(cleared)):
+        cells = slice(page * _PAGE, (page + 1) * _PAGE)
+        sums, areas, means = totals[cells], coverage[cells], out[cells]
+        if not cleared[page]:
+            means[:] = np.nan
+            continue
+        for i in range(len(means)):
+            mean = np.float32(sums[i] / areas[i])  # whether or not it is kept, which vectorises
+            means[i] = mean if areas[i] >= least else np.float32(np.nan)
 
 
 @kernel
