@@ -151,10 +151,13 @@ def add(url, *sources, **options):
 def objects(url):
     """Every object outside the records, which hold times and run ids."""
     target = column_store(subzarr.open(url)).target
-    keys = [key for key, _ in target.listing().items() if "." in key]
-    folders = [name for name in target.listing() if "." not in name and name != "records"]
-    keys += [f"{folder}/{name}" for folder in folders for name in target.listing(folder)]
-    return {key: target.get(key) for key in keys}
+
+    def keys(folder):
+        for name in target.listing(folder).keys() - {"records"}:
+            path = f"{folder}/{name}".lstrip("/")
+            yield from [path] if "." in name else keys(path)
+
+    return {key: target.get(key) for key in keys("")}
 
 
 def valid(store, layer=None):

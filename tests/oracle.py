@@ -1,4 +1,4 @@
-"""What cells should hold, by another road: DGGAL's corners and GEOS's clipping.
+"""What cells should hold, by another road: other libraries' outlines and GEOS's clipping.
 
 Nothing here comes from subzarr. Cell and pixels are laid in an equal-area plane about the cell.
 """
@@ -6,70 +6,27 @@ Nothing here comes from subzarr. Cell and pixels are laid in an equal-area plane
 from dataclasses import dataclass
 from functools import cache
 
-import dggal
 import numpy as np
 import pyproj
 import rasterio
 import shapely
 import zarr
 
-dggal.pydggal_setup(dggal.Application(appGlobals=vars(dggal)))
-GRID = dggal.ISEA7H_Z7()
-WGS84 = pyproj.Geod(ellps="WGS84")
+from tests.grids import IGEO7, WGS84, grid_of
 
-
-def cell_at(lon, lat, level):
-    return str(GRID.getZoneTextID(GRID.getZoneFromWGS84Centroid(level, dggal.GeoPoint(lat, lon))))
+cell_at = IGEO7.cell_at
 
 
 def centre(cell):
-    point = GRID.getZoneWGS84Centroid(GRID.getZoneFromTextID(cell))
-    return float(point.lon), float(point.lat)
+    return grid_of(cell).centre(cell)
 
 
-def corners(cell):
-    points = GRID.getZoneWGS84Vertices(GRID.getZoneFromTextID(cell))
-    return np.array([(float(point.lon), float(point.lat)) for point in points])
-
-
-def children(cell):
-    lacking = "" if int(cell[2:] or 0) else "2" if int(cell[:2]) < 6 else "5"
-    return [cell + digit for digit in "0123456" if digit != lacking]
-
-
-def descendants(cell, depth):
-    return (
-        [cell]
-        if not depth
-        else [d for child in children(cell) for d in descendants(child, depth - 1)]
-    )
-
-
-def _count(cell, level):
-    depth = level + 2 - len(cell)
-    return 7**depth if int(cell[2:] or 0) else 1 + 5 * sum(7**k for k in range(depth))
-
-
-def _before(cell, top, level):
-    """How many cells of `level` come before `cell`'s subtree, under its ancestor `top` long."""
-    siblings = (
-        c for end in range(top, len(cell)) for c in children(cell[:end]) if c < cell[: end + 1]
-    )
-    return sum(_count(sibling, level) for sibling in siblings)
-
-
-def address(cell, ancestor_level):
-    top = cell[: 2 + ancestor_level]
-    column = int(top[:2]) * _count("00", ancestor_level) + _before(top, 2, ancestor_level)
-    return column, _before(cell, len(top), len(cell) - 2)
-
-
-def cells_near(lon, lat, level, count, spacings=4, seed=0):
+def cells_near(lon, lat, level, count, spacings=4, seed=0, grid=IGEO7):
     """The cell at a point, and others within a few spacings of it."""
     rng = np.random.default_rng(seed)
-    reach = spacings * 7.7e6 / 7 ** (level / 2) * np.append(0, rng.random(count))
+    reach = spacings * grid.spacing(level) * np.append(0, rng.random(count))
     lons, lats, _ = WGS84.fwd(reach * 0 + lon, reach * 0 + lat, rng.random(count + 1) * 360, reach)
-    return sorted({cell_at(x, y, level) for x, y in zip(lons, lats, strict=True)})
+    return sorted({grid.cell_at(x, y, level) for x, y in zip(lons, lats, strict=True)})
 
 
 class Stored:
@@ -77,14 +34,22 @@ class Stored:
 
     def __init__(self, url, layer=None, plane=()):
         group = zarr.open_group(url, mode="r")
-        declared = group.attrs["dggs"]["subzone_layout"]
-        self.level = group.attrs["dggs"]["refinement_level"]
-        self.ancestor_level = declared["ancestor_level"]
+        dggs = group.attrs["dggs"]
+        declared = dggs.get("subzone_layout") or group.attrs["subzarr"]["layout"]
+        self.level, self.ancestor_level = dggs["refinement_level"], declared["ancestor_level"]
         self.array = group[layer or declared["variables"][0]]
-        self._column = cache(lambda column: self.array[(*plane, column)])
+        length = declared["chunk_shape"][-1]
+
+        def column(number):
+            is_flat = "spatial_dimension" in dggs
+            return self.array[
+                (*plane, slice(number * length, (number + 1) * length) if is_flat else number)
+            ]
+
+        self._column = cache(column)
 
     def __getitem__(self, cell):
-        column, row = address(cell, self.ancestor_level)
+        column, row = grid_of(cell).address(cell, self.ancestor_level)
         value = self._column(column)[row]
         return np.nan if value == self.array.fill_value else float(value)
 
@@ -185,17 +150,12 @@ class Overlap:
 
 
 def overlap(cell, sources, steps=8):
-    lon, lat = centre(cell)
-    # PROJ's own polar aspect loses digits within metres of the pole, so the plane is made here.
-    outline = np.concatenate(
-        [
-            WGS84.npts(*a, *b, steps * 2, initial_idx=0)
-            for a, b in zip(corners(cell), np.roll(corners(cell), -1, 0), strict=True)
-        ]
-    )
+    (lon, lat), geod = centre(cell), grid_of(cell).geod
+    outline = grid_of(cell).outline(cell, steps * 2)
 
     def flat(lons, lats):
-        bearing, _, distance = WGS84.inv(
+        """By hand, since PROJ's polar aspect loses digits within metres of the pole."""
+        bearing, _, distance = geod.inv(
             np.full_like(lons, lon), np.full_like(lats, lat), lons, lats
         )
         radius = 2 * 6371007 * np.sin(distance / 2 / 6371007)
@@ -249,7 +209,7 @@ def assert_means(url, paths, cells, layer=None, band=1, crs=None, steps=8, plane
     return worst
 
 
-def cells_over(path, level, count, crs=None, seed=0):
+def cells_over(path, level, count, crs=None, seed=0, grid=IGEO7):
     """Cells anywhere on a raster, and as many along its edges."""
     source = path if isinstance(path, Source) else Source(path, crs=crs)
     rng = np.random.default_rng(seed)
@@ -260,4 +220,6 @@ def cells_over(path, level, count, crs=None, seed=0):
         -1, 1, count
     )
     lons, lats = source.lonlat(*np.concatenate([inside, edges]).T)
-    return sorted({cell_at(x, y, level) for x, y in zip(lons, lats, strict=True) if np.isfinite(x)})
+    return sorted(
+        {grid.cell_at(x, y, level) for x, y in zip(lons, lats, strict=True) if np.isfinite(x)}
+    )

@@ -16,6 +16,7 @@ from subzarr.layout.records.index import Index
 from subzarr.store import column_store
 from tests import oracle
 from tests.benchmarks.measuring import cpu, decode, measure, say
+from tests.grids import DGGAL, IGEO7
 from tests.proxy import Proxy
 
 EMPTY_FLOW = "from prefect import flow; flow(lambda: None, name='empty')()"
@@ -49,14 +50,14 @@ def filled(store):
 
 def peer_rate(tile):
     """Cells per CPU-second of DGGAL's polygons through exactextract."""
-    cells = oracle.descendants(oracle.cell_at(10.5, 46.5, 7), 5)
-    zones = [oracle.GRID.getZoneFromTextID(cell) for cell in cells]
+    cells = IGEO7.descendants(oracle.cell_at(10.5, 46.5, 7), 5)
+    zones = [DGGAL.getZoneFromTextID(cell) for cell in cells]
     with rasterio.open(tile) as raster:
         pixels = exactextract.raster.NumPyRasterSource(raster.read(1), *raster.bounds)
 
     def run():
         rings = [
-            [(float(p.lon), float(p.lat)) for p in oracle.GRID.getZoneWGS84Vertices(zone)]
+            [(float(p.lon), float(p.lat)) for p in DGGAL.getZoneWGS84Vertices(zone)]
             for zone in zones
         ]
         features = [

@@ -6,9 +6,9 @@ import subzarr
 from subzarr.layout.format.profiles import BUILT_IN
 from subzarr.layout.read import costs
 from subzarr.store import column_store
-from tests import oracle
 from tests.benchmarks.jobs import usual
 from tests.benchmarks.measuring import cpu, say
+from tests.grids import DGGAL
 from tests.helpers import DATA, build
 
 REAL_TERRAIN = [
@@ -23,9 +23,7 @@ def points(workshop):
     lon, lat = rng.uniform(0, 16, 10**6), rng.uniform(38, 50, 10**6)
     some = list(zip(lat[:20_000].tolist(), lon[:20_000].tolist(), strict=True))
     dggal = len(some) / cpu(
-        lambda: [
-            oracle.GRID.getZoneFromWGS84Centroid(12, oracle.dggal.GeoPoint(*at)) for at in some
-        ],
+        lambda: [DGGAL.getZoneFromWGS84Centroid(12, dggal.GeoPoint(*at)) for at in some],
         2,
     )
     ours = len(lon) / cpu(lambda: grid.cell_at(lon, lat, 12))

@@ -15,7 +15,7 @@ import subzarr
 from subzarr.layout.format.profiles import BUILT_IN
 from subzarr.store import column_store
 from subzarr.tasks.work import narrowing
-from tests import oracle
+from tests.grids import IGEO7
 from tests.helpers import ROOT, noise
 from tests.layout.foreign import write_like_julia
 
@@ -160,8 +160,8 @@ def test_the_hash_is_the_one_that_the_format_describes():
 
     def node(cell):
         if len(cell) == 3:
-            return xxhash.xxh3_128_digest(np.fromiter(rest, "f4", len(oracle.descendants(cell, 4))))
-        return xxhash.xxh3_128_digest(b"".join(map(node, oracle.children(cell))))
+            return xxhash.xxh3_128_digest(np.fromiter(rest, "f4", len(IGEO7.descendants(cell, 4))))
+        return xxhash.xxh3_128_digest(b"".join(map(node, IGEO7.children(cell))))
 
     bases = b"".join(node(f"{base:02}") for base in range(12))
     assert subzarr.content_hash(values) == xxhash.xxh3_128_hexdigest(b"<f4 168072 " + bases)

@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
-from subzarr.layout.grid.protocol import Hierarchy
 from subzarr.layout.grid.ranges import Ranges
-from tests import oracle
+from tests.grids import IGEO7
 from tests.helpers import noise, objects
 
 SMALL = subzarr.Layout(4, 2)
@@ -40,28 +39,11 @@ def test_the_layouts_arithmetic():
 @given(st.integers(0, 491))
 def test_addresses_agree_with_the_oracle(column):
     cells = SMALL.cells(column)
-    expected = [oracle.address(str(cell), 2) for cell in subzarr.IGeo7.to_text(cells)]
+    expected = [IGEO7.address(str(cell), 2) for cell in subzarr.IGeo7().to_text(cells)]
     assert (
         expected
         == [(column, row) for row in range(len(cells))]
         == list(zip(*SMALL.locate(cells), strict=True))
-    )
-
-
-def test_a_layout_takes_another_hierarchy():
-    class Quadtree(Hierarchy):
-        max_level, aperture = 29, 4
-        cell_count = staticmethod(lambda level: 6 * 4**level)
-        first_descendant = staticmethod(lambda ranks, level, finer: ranks * 4 ** (finer - level))
-        ancestor_rank = staticmethod(lambda ranks, level, coarser: ranks // 4 ** (level - coarser))
-        rank = unrank = staticmethod(lambda cells, level: np.asarray(cells))
-
-    layout = subzarr.Layout(5, 2, Quadtree())
-    assert (layout.column_count, layout.capacity, layout.locate(130), layout.cells(1)[0]) == (
-        96,
-        64,
-        (2, 2),
-        64,
     )
 
 
@@ -117,7 +99,7 @@ def test_the_group_attributes(tmp_path):
         (1, 16807),
         False,
     )
-    assert subzarr.IGeo7.to_text(ids[12036]) == "0061154"
+    assert subzarr.IGeo7().to_text(ids[12036]) == "0061154"
     assert ids.attrs.asdict() == {"grid_name": "igeo7", "level": 5}
 
 
@@ -230,7 +212,9 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, name):
 @pytest.mark.parametrize(
     ("key", "old", "new", "check"),
     [
-        ("zarr.json", '"igeo7"', '"h3"', "name"),
+        ("zarr.json", '"igeo7"', '"s2"', "name"),
+        ("zarr.json", '"igeo7"', '"h3"', "ellipsoid"),
+        ("zarr.json", '"igeo7"', '"healpix"', "indexing_scheme"),
         ("zarr.json", '"version": 1', '"version": 3', "version"),
         ("zarr.json", '"ascending_id"', '"random"', "ancestor_order"),
         ("zarr.json", '"trailing_fill"', '"leading"', "padding"),

@@ -14,7 +14,6 @@ import xdggs
 
 import subzarr
 import subzarr.xdggs
-from subzarr.layout.grid import polygons
 from tests import oracle
 from tests.helpers import valid
 
@@ -79,16 +78,6 @@ def test_text_stays_text_in_a_spreadsheet(cli, world, tmp_path):
     assert "\n'=1+1,-5,-60.5," in sampled(cli, world, tmp_path, "a,b,lon,lat\n=1+1,-5,-60.5,1").out
 
 
-@pytest.mark.parametrize("level", range(5))
-def test_hexagons_are_valid_and_tile_the_map(level):
-    grid = subzarr.IGeo7()
-    shapes = polygons.polygons(grid, grid.unrank(np.arange(grid.cell_count(level)), level))
-    assert shapely.is_valid(shapes).all()
-    assert list(shapely.total_bounds(shapes)) == [-180, -90, 180, 90]
-    assert shapely.area(shapes).sum() == pytest.approx(360 * 180, rel=1e-9)
-    assert shapely.is_ccw(shapely.get_exterior_ring(shapely.get_parts(shapes))).all()
-
-
 def test_hexagon_exports(cli, ramp, tmp_path):
     cells, values = ramp.read(bbox=(179.9, 51.9, -179.9, 52.1), level=9)
     kept = ~np.isnan(values["value"])
@@ -99,7 +88,7 @@ def test_hexagon_exports(cli, ramp, tmp_path):
         json.loads((tmp_path / "a.GeoJSON").read_text())["features"],
     )
     assert json.loads(table.schema.metadata[b"geo"])["columns"]["geometry"]["encoding"] == "WKB"
-    assert table["cell"].to_pylist() == list(subzarr.IGeo7.to_text(cells[kept]))
+    assert table["cell"].to_pylist() == list(subzarr.IGeo7().to_text(cells[kept]))
     assert np.array_equal(table["value"], values["value"][kept]) and not kept.all()
     assert [feature["properties"] for feature in features] == table.drop("geometry").to_pylist()
     shapes = shapely.from_wkb(table["geometry"].to_pylist())

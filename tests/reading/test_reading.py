@@ -9,6 +9,7 @@ from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.records.index import Index, IndexRow
 from subzarr.store import column_store
 from tests import oracle
+from tests.grids import IGEO7
 from tests.helpers import noise
 
 GRID = subzarr.IGeo7()
@@ -35,7 +36,7 @@ def test_reads_agree_with_plain_zarr_at_the_oracles_addresses(world):
     for ancestor in ("000000", "0000013", "000000000"):
         found, values = world.read(ancestor=ancestor)
         assert list(GRID.to_text(found)) == (
-            under := oracle.descendants(ancestor, 9 - len(ancestor))
+            under := IGEO7.descendants(ancestor, 9 - len(ancestor))
         )
         assert same(values["height"], [plain[cell] for cell in under])
 
@@ -128,7 +129,7 @@ def test_coarser_levels_aggregate_descendants(tmp_path, method, dtype):
         assert same(store.read(cells[::-3]).values["a"], found["a"][::-3])
         assert same(store.read(cells[0]).values["a"], found["a"][0])
         for cell, value in zip(map(str, GRID.to_text(cells)), got, strict=True):
-            under = np.array([by_cell.get(c, np.nan) for c in oracle.descendants(cell, 5 - level)])
+            under = np.array([by_cell.get(c, np.nan) for c in IGEO7.descendants(cell, 5 - level)])
             kept = under[~np.isnan(under)]
             expected = (
                 under[0] if method == "nearest" else REDUCE[method](kept) if len(kept) else np.nan

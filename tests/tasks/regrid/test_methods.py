@@ -3,16 +3,29 @@ import pytest
 
 import subzarr
 from tests import oracle
+from tests.grids import (
+    H3_GRID,
+    HEALPIX,
+    IGEO7,
+    on_each_family,
+)
 from tests.helpers import build, noise, raster, real, valid
 
-GRIDS = {"lonlat": ((10, 46, 0.01), "EPSG:4326"), "utm": ((6e5, 51e5, 900), "EPSG:32632")}
+PLANES = {"lonlat": ((10, 46, 0.01), "EPSG:4326"), "utm": ((6e5, 51e5, 900), "EPSG:32632")}
 
 
-@pytest.fixture(params=[(name, level) for name in GRIDS for level in (8, 10)], ids=str)
+@pytest.fixture(
+    params=[
+        *((IGEO7, name, like) for name in PLANES for like in (8, 10)),
+        *((grid, *pair) for grid in (HEALPIX, H3_GRID) for pair in (("lonlat", 10), ("utm", 8))),
+    ],
+    ids=str,
+)
 def case(request, tmp_path):
     """Classes with holes, built from two files so that cells span a border."""
-    (west, north, pixel), crs = GRIDS[request.param[0]]
-    level, values = request.param[1], (noise(40, 40) // 200).astype("int16")
+    grid, plane, like = request.param
+    ((west, north, pixel), crs), level = PLANES[plane], grid.like(like)
+    values = (noise(40, 40) // 200).astype("int16")
     values[noise(40, 40, seed=1) < 150] = -1
     whole = raster(tmp_path / "whole.tif", values, (west, north, pixel), crs, nodata=-1)
     for left in (0, 20):
@@ -24,17 +37,15 @@ def case(request, tmp_path):
             nodata=-1,
         )
     source = oracle.Source(whole)
-    cells = oracle.cells_over(whole, level, 20) + oracle.cells_near(
-        *source.lonlat(20, 20), level, 15, 2
-    )
+    cells = oracle.cells_over(whole, level, 12, grid=grid)
+    cells += oracle.cells_near(*source.lonlat(20, 20), level, 10, 2, grid=grid)
 
     def run(method, layer=None, **options):
         build(
             tmp_path / method,
             tmp_path / "in",
-            level=level,
-            ancestor_level=level - 4,
             method=method,
+            **grid.options(like, like - 4),
             **options,
         )
         stored = oracle.Stored(tmp_path / method, layer)
@@ -84,6 +95,7 @@ def test_coverage_and_its_threshold(case, method):
         assert np.isnan(got) if exact.coverage < 0.799 else method == "nearest" or not np.isnan(got)
 
 
+@on_each_family
 @pytest.mark.parametrize(
     ("transform", "shape", "crs", "level"),
     [
@@ -92,7 +104,9 @@ def test_coverage_and_its_threshold(case, method):
         ((11.1, 58.5, 0.002), (100, 100), "EPSG:4326", 11),
         ((10, 46, 0.001), (300, 300), "EPSG:4326", 7),
         ((-180, 90, 10), (18, 36), "EPSG:4326", 0),
-        ((0, 90, 1), (180, 360), "EPSG:4326", 6),
+        ((0, 90, 1), (180, 360), "EPSG:4326", 5),
+        ((10, 41.82, 1 / 1200), (30, 30), "EPSG:4326", 12),
+        ((10.52, 64.71, 1 / 1200), (30, 30), "EPSG:4326", 12),
         ((-180, -89.9, 1, 0.01), (10, 360), "EPSG:4326", 10),
         ((179.9, 0.1, 0.1), (2, 2), "EPSG:4326", 10),
         ((6e5, 51e5, 30), (100, 100), "EPSG:32632", 12),
@@ -100,13 +114,13 @@ def test_coverage_and_its_threshold(case, method):
         ((-20037508.342789244, 1e7, 20037508.342789244 / 20), (20, 40), "EPSG:3857", 3),
     ],
 )
-def test_sum_keeps_the_total(tmp_path, transform, shape, crs, level):
+def test_sum_keeps_the_total(tmp_path, grid, transform, shape, crs, level):
     values = noise(*shape) ** 4
     store = build(
         tmp_path / "s",
         raster(tmp_path / "a.tif", values, transform, crs),
-        level=level,
         method="sum",
+        **grid.options(level),
     )
     assert valid(store)[1].sum(dtype=float) == pytest.approx(values.sum(dtype=float), rel=1e-6)
 

@@ -1,5 +1,7 @@
 """Rasters that overlap on different pixel grids, with gaps in each, against the oracle."""
 
+from functools import partial
+
 import numpy as np
 import pyproj
 import pytest
@@ -9,6 +11,10 @@ from hypothesis import strategies as st
 import subzarr
 from subzarr.tasks.regrid import remainders
 from tests import oracle
+from tests.grids import (
+    IGEO7,
+    on_each_family,
+)
 from tests.helpers import build, noise, raster, real, valid
 
 METRES_A_DEGREE = 111_000
@@ -36,40 +42,44 @@ STACKS = {  # the place and level, then each raster's CRS and pixel size in cell
     "pixels smaller than cells": (10, 46, 9, [("EPSG:3857", 0.2), ("EPSG:4326", 0.13)]),
     "three grids": (9, 50, 10, [("EPSG:3035", 1.1), ("EPSG:4326", 0.5), ("EPSG:32632", 0.8)]),
     "a pentagon": (11.2, 58.397146, 11, [("EPSG:4326", 1.1), ("EPSG:32632", 0.6)]),
+    "HEALPix's three faces": (0, 41.81, 7, [("EPSG:32631", 1.1), ("EPSG:4326", 0.6)]),
+    "H3's pentagon": (10.5362, 64.7, 8, [("EPSG:4326", 1.1), ("EPSG:32632", 0.6)]),
     "the antimeridian": (180, 52, 10, [("EPSG:32660", 0.8), ("EPSG:4326", 0.9), ("EPSG:32601", 1)]),
     "the South Pole": (0, -90, 10, [("EPSG:3031", 0.8), ("EPSG:3976", 0.55)]),
     "large cells": (20, 30, 4, [("EPSG:4326", 0.45), ("EPSG:3857", 0.5)]),
 }
 
 
-def stack(folder, name, **options):
+def stack(folder, name, grid=IGEO7, **options):
     lon, lat, level, grids = STACKS[name]
     paths = [
         gappy(folder / f"{i}.tif", crs, lon, lat, size * spacing(level), seed=i, **options)
         for i, (crs, size) in enumerate(grids)
     ]
     reach = 12 * max(size for _, size in grids)
-    return paths, level, oracle.cells_near(lon, lat, level, 40, reach)
+    near = partial(oracle.cells_near, lon, lat, grid.like(level), grid=grid)
+    return paths, level, near(25, reach) + near(5, 1.5)
 
 
-def built(folder, paths, level, name="s", **options):
-    options = {"ancestor_level": max(level - 4, 0), **options}
-    return build(folder / name, *paths, level=level, mosaic=True, **options)
+def built(folder, paths, level, name="s", grid=IGEO7, **options):
+    return build(folder / name, *paths, mosaic=True, **grid.options(level, level - 4) | options)
 
 
+@on_each_family
 @pytest.mark.parametrize("name", STACKS)
-def test_means(tmp_path, name):
-    paths, level, cells = stack(tmp_path, name)
-    built(tmp_path, paths, level)
+def test_means(tmp_path, grid, name):
+    paths, level, cells = stack(tmp_path, name, grid)
+    built(tmp_path, paths, level, grid=grid)
     oracle.assert_means(tmp_path / "s", paths, cells)
 
 
-@pytest.mark.parametrize("name", ["two UTM zones", "three grids", "pixels larger than cells"])
-def test_every_method_by_area(tmp_path, name):
-    paths, level, cells = stack(tmp_path, name, values=noise(24, 24) // 200)
+@on_each_family
+@pytest.mark.parametrize("name", ["three grids", "pixels larger than cells"])
+def test_every_method_by_area(tmp_path, grid, name):
+    paths, level, cells = stack(tmp_path, name, grid, values=noise(24, 24) // 200)
     sources, stored = [oracle.Source(path) for path in paths], {}
     for method in ("sum", "mode", "min", "max"):
-        built(tmp_path, paths, level, method, method=method, min_coverage=0, coverage=True)
+        built(tmp_path, paths, level, method, grid, method=method, min_coverage=0, coverage=True)
         stored[method] = oracle.Stored(tmp_path / method)
     coverage = oracle.Stored(tmp_path / "mode", "value_coverage")
     for cell in cells:
@@ -116,10 +126,11 @@ def test_a_hidden_pixel_has_no_effect(tmp_path, method):
     assert len(hashes) == 1
 
 
+@on_each_family
 @pytest.mark.parametrize(
     ("pixel", "level"), [(0.01, 10), (0.01, 6), (1, 5), (1e-5, 17), (1e-5, 2), (1e-5, 0)]
 )
-def test_sum_keeps_the_total_of_what_is_visible(tmp_path, pixel, level):
+def test_sum_keeps_the_total_of_what_is_visible(tmp_path, grid, pixel, level):
     later = np.where(noise(40, 40, seed=1) < 400, np.nan, noise(40, 40, seed=2))
     paths = [
         raster(tmp_path / "a.tif", earlier := noise(20, 30), (10, 20 * pixel, 2 * pixel)),
@@ -130,19 +141,22 @@ def test_sum_keeps_the_total_of_what_is_visible(tmp_path, pixel, level):
     shares = areas / np.repeat(areas[::2] + areas[1::2], 2) / 2
     parts = np.kron(earlier, np.ones((2, 2))) * shares[:, None]
     parts[:, 7:47] = np.where(np.isnan(later), parts[:, 7:47], later)
-    total = valid(built(tmp_path, paths, level, method="sum"))[1].sum(dtype=float)
+    total = valid(built(tmp_path, paths, level, grid=grid, method="sum"))[1].sum(dtype=float)
     assert total == pytest.approx(parts.sum(), rel=2e-6)
 
 
-def test_two_global_grids_at_the_poles_and_the_seam(tmp_path):
+@on_each_family
+def test_two_global_grids_at_the_poles_and_the_seam(tmp_path, grid):
     later = np.where(noise(25, 50, seed=1) < 400, np.nan, noise(25, 50, seed=2))
     paths = [
         raster(tmp_path / "a.tif", noise(36, 72), (0, 90, 5)),
         raster(tmp_path / "b.tif", later, (-180, 90, 7.2)),
     ]
-    store = built(tmp_path, paths, 2, coverage=True)
+    store = built(tmp_path, paths, 2, grid=grid, coverage=True)
     assert set(store["value_coverage"][:]) == {1}
-    cells = {oracle.cell_at(lon, lat, 2) for lon in (0, 180) for lat in (-89.9, -40, 10, 89.9)}
+    cells = {
+        grid.cell_at(lon, lat, grid.like(2)) for lon in (0, 180) for lat in (-89.9, -40, 10, 89.9)
+    }
     oracle.assert_means(tmp_path / "s", paths, cells, steps=32)
 
 

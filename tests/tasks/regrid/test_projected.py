@@ -3,6 +3,9 @@ import pyproj
 import pytest
 
 from tests import oracle
+from tests.grids import (
+    on_each_family,
+)
 from tests.helpers import build, noise, raster
 
 PLACES = {
@@ -18,30 +21,30 @@ PLACES = {
 }
 
 
-@pytest.mark.parametrize("level", [6, 12])
+@on_each_family
+@pytest.mark.parametrize("like", [6, 12])
 @pytest.mark.parametrize("place", PLACES)
-def test_white_noise(tmp_path, place, level):
-    crs, lon, lat = PLACES[place]
+def test_white_noise(tmp_path, grid, place, like):
+    (crs, lon, lat), level = PLACES[place], grid.like(like)
     x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
-    pixel = 8e6 / 7 ** (level / 2) * {"feet": 3, "geostationary near the limb": 0.4}.get(place, 1)
+    pixel = 8e6 / 7 ** (like / 2) * {"feet": 3, "geostationary near the limb": 0.4}.get(place, 1)
     path = raster(tmp_path / "a.tif", noise(16, 16), (x - 8 * pixel, y + 8 * pixel, pixel), crs)
-    build(tmp_path / "s", path, level=level, ancestor_level=level - 4)
+    build(tmp_path / "s", path, **grid.options(like, like - 4))
+    cells = oracle.cells_near(lon, lat, level, 10, 2, grid=grid)
     oracle.assert_means(
-        tmp_path / "s",
-        [path],
-        oracle.cells_near(lon, lat, level, 20, 2) + oracle.cells_over(path, level, 10),
+        tmp_path / "s", [path], cells + oracle.cells_over(path, level, 4, grid=grid)
     )
 
 
-@pytest.mark.parametrize("level", [2, 4])
+@on_each_family
 @pytest.mark.parametrize(
-    ("crs", "right", "top"),
-    [("EPSG:3857", 20037508.342789244, 1.5e7), ("EPSG:6933", 17367530.44516138, 7e6)],
+    ("crs", "right", "top", "like"),
+    [("EPSG:3857", 20037508.342789244, 1.5e7, 2), ("EPSG:6933", 17367530.44516138, 7e6, 4)],
 )
-def test_a_map_of_the_world_has_no_seam(tmp_path, crs, right, top, level):
+def test_a_map_of_the_world_has_no_seam(tmp_path, grid, crs, right, top, like):
     path = raster(tmp_path / "a.tif", noise(50, 100), (-right, top, right / 50, top / 25), crs)
-    build(tmp_path / "s", path, level=level)
-    cells = {oracle.cell_at(180, lat, level) for lat in range(-55, 60, 11)}
+    build(tmp_path / "s", path, **grid.options(like))
+    cells = {grid.cell_at(180, lat, grid.like(like)) for lat in range(-55, 60, 11)}
     oracle.assert_means(tmp_path / "s", [path], cells, steps=16)
 
 

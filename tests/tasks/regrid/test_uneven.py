@@ -10,6 +10,9 @@ import subzarr
 from subzarr.tasks.sources import pieces
 from tests import oracle
 from tests.cubes import EAST, NORTH, on_grid, saved
+from tests.grids import (
+    GRIDS,
+)
 from tests.helpers import build, noise
 
 
@@ -28,18 +31,24 @@ def edges(start, size, count, seed):
 
 @settings(max_examples=12)
 @given(
-    st.sampled_from([-30, 10.5, 179.5]), st.floats(-80, 80), st.integers(5, 8), st.integers(0, 99)
+    st.sampled_from(GRIDS),
+    st.sampled_from([-30, 10.5, 179.5]),
+    st.floats(-80, 80),
+    st.integers(5, 8),
+    st.integers(0, 99),
 )
-def test_every_method_against_the_oracle(west, south, level, seed):
+def test_every_method_against_the_oracle(grid, west, south, level, seed):
     cols, rows, values = edges(west, 1.5, 14, seed), edges(south, 1, 12, seed + 1), noise(12, 14)
     values[3:5, 6] = np.nan
     cube, source = bounded(values, cols, rows), oracle.Uneven(values, cols, rows)
     cube = cube.isel(lat=slice(None, None, -1)) if seed % 2 else cube
-    found = subzarr.regrid(cube, level=level, method="mean,std,sum,nearest", min_coverage=0)
+    found = subzarr.regrid(
+        cube, **grid.options(level), method="mean,std,sum,nearest", min_coverage=0
+    )
     assert found["v_sum"].astype(float).sum() == pytest.approx(np.nansum(values, dtype=float), 1e-6)
-    for cell in oracle.cells_over(source, level, 4, seed=seed):
+    for cell in oracle.cells_over(source, grid.like(level), 4, seed=seed, grid=grid):
         if (exact := oracle.overlap(cell, [source])).coverage > 0.5:
-            ours = found.sel(cell_ids=cell)
+            ours = found.sel(cell_ids=grid.number(cell))
             spread = np.average((exact.values - exact.mean) ** 2, weights=exact.areas) ** 0.5
             assert abs(ours["v"] - exact.mean) <= exact.allowed
             assert (
