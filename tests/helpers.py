@@ -155,7 +155,7 @@ def objects(url):
     def keys(folder):
         for name in target.listing(folder).keys() - {"records"}:
             path = f"{folder}/{name}".lstrip("/")
-            yield from [path] if "." in name else keys(path)
+            yield from [path] if "." in name or folder.strip("0123456789") else keys(path)
 
     return {key: target.get(key) for key in keys("")}
 

@@ -163,7 +163,8 @@ class Grid(Hierarchy, Protocol):
     def outlines(self, ranks: Integers, level: int) -> Iterator[tuple[Integers, Floats]]:
         """In groups: places among `ranks`, and those cells' vertices as (cells, vertices, 3).
 
-        Great circles join the vertices, which neighbours share. A vertex may be repeated.
+        Great circles join the vertices, which neighbours share. A vertex may be repeated. Past
+        ten, their number is a power of two.
         """
 
     def cell_area(self, level: int) -> float:

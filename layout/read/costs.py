@@ -21,6 +21,7 @@ from subzarr.layout.format.profiles import BUILT_IN, load_profile
 from subzarr.layout.grid import regions
 from subzarr.layout.grid.placement import AUTHALIC_RADIUS
 from subzarr.layout.grid.ranges import Ranges
+from subzarr.layout.grid.registry import grid_named
 from subzarr.layout.read.chunks import ChunkReader
 from subzarr.layout.records.index import Index
 from subzarr.layout.store import CACHE_BYTES, ColumnStore
@@ -60,7 +61,7 @@ def describe_costs(
     if not stored or array.shape:  # the julia profile could not hold the latter
         return facts | {"windows": []}
     at = at or _a_full_place(store, array, int(columns[entries.sizes.argmax()]))
-    layouts = {"store": array} | {profile: _under(profile, array) for profile in BUILT_IN}
+    layouts = {"store": array} | {name: _under(name, array) for name in _profiles_for(array)}
     objects: dict[tuple[str, int], bytes | None] = {}
 
     def object_of(layout: str, column: int) -> bytes | None:
@@ -87,6 +88,15 @@ def _a_full_place(store: ColumnStore, array: Array, column: int) -> tuple[float,
     cell = array.layout.cells(column)[valid[0] if len(valid) else 0]
     lon, lat = array.layout.grid.centers(cell, array.layout.level)
     return float(lon), float(lat)
+
+
+def _profiles_for(array: Array) -> list[str]:
+    """The built-in ones, but for any in Zarr v2 that is meant for another family of grids."""
+    profiles = {name: load_profile(name) for name in BUILT_IN}
+    family = array.layout.grid.family
+    return [
+        n for n, p in profiles.items() if p.zarr_format == 3 or grid_named(p.grid).family == family
+    ]
 
 
 def _under(name: str, array: Array) -> Array:

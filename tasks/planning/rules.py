@@ -16,7 +16,7 @@ from subzarr.tasks.planning import defaults
 from subzarr.tasks.planning.plan import Plan
 from subzarr.tasks.regrid.frames import frame_of
 from subzarr.tasks.regrid.mosaic import Raster, occluders
-from subzarr.tasks.regrid.outlines import unit
+from subzarr.tasks.regrid.triangles import unit
 from subzarr.tasks.sources import gaps, names
 from subzarr.tasks.sources.files import LONLAT
 from subzarr.tasks.sources.pieces import Piece
@@ -25,6 +25,7 @@ RULE = 2
 
 _THREADED_PIXELS = 10**6  # from this size GDAL shared a VRT's window among threads
 _TINY_PIXEL = 1e-9  # of a cell
+_LARGE_CELL = 2000  # metres
 
 
 def _overlaps_across_grids(plan: Plan, column: int) -> bool:
@@ -68,6 +69,16 @@ def _at_a_maps_end(plan: Plan, column: int) -> bool:
     )
 
 
+def _large_projected_cells(plan: Plan, column: int) -> bool:
+    """A map's change of scale across a cell was underrated."""
+    layout, methods = plan.recipe.layout, plan.recipe.methods
+    if layout.grid.spacing(layout.level) < _LARGE_CELL:
+        return False
+    placed = (frame_of(layout.grid.placement, r.crs, r.transform) for r in _rasters(plan, column))
+    by_area = any(method.weights == "area" and not method.keeps_total for method in methods)
+    return by_area and any(not frame.period for frame in placed)
+
+
 def _rasters(plan: Plan, column: int) -> list[Raster]:
     """For their geometry alone."""
     return [plan.raster(number, ()) for number in plan.piece_numbers(column)]
@@ -83,6 +94,7 @@ _FIXES: list[tuple[int, Callable[[Plan, int], bool]]] = [
     (2, _tiny_pixels),
     (2, _read_on_threads),
     (2, _at_a_maps_end),
+    (2, _large_projected_cells),
 ]
 
 

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from subzarr.layout.grid.types import Floats, Integers
 from subzarr.tasks.regrid.frames import Frame, Transform, apply
 from subzarr.tasks.regrid.subtree import Subtree
+from subzarr.tasks.regrid.triangles import divide, length, solid_angle, unit
 
 _VERTICES_AT_ONCE = 6 * 4096
 _USUAL_SIDES = 6
 _HALVINGS = 22
 _BULGE = 3e-4  # of a cell's area, between an edge's halves and its chord
 _LONG = 0.05  # radians; a longer edge could hide an S-curve from the test at its middle
-_UNEVEN = 3e-3  # change of the plane's scale across a polygon, by the root of its share of the cell
+_UNEVEN = 4e-3  # change of the plane's scale across a polygon, by the root of its share of the cell
+_PROBE = 1e-6  # radians; the step over which that scale is measured
 _QUARTERINGS = 4
 _LIMB_HALVINGS = 12
 
@@ -52,19 +54,6 @@ def trace(
         yield from (_rings(frame, *group, area) for group in polygons if len(group[0]))
 
 
-def unit(vectors: Floats) -> Floats:
-    return vectors / _length(vectors)[..., None]
-
-
-def _length(vectors: Floats) -> Floats:
-    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2 + vectors[..., 2] ** 2)
-
-
-def solid_angle(a: Floats, b: Floats, c: Floats) -> Floats:
-    volume = (a * np.cross(b - a, c - a)).sum(-1)
-    return 2 * np.arctan2(volume, 1 + (a * b + b * c + c * a).sum(-1))
-
-
 def _split_until_even(
     frame: Frame, to_pixels: Transform, cells: Integers, shares: Floats, corners: Floats
 ) -> Iterator[tuple[Integers, Floats, Floats]]:
@@ -74,30 +63,38 @@ def _split_until_even(
         x, y = frame.place(np.concatenate([centre, corners], 1))
         seen, pixels = np.isfinite(x), np.floor(apply(to_pixels, x, y))
         in_one_pixel = (pixels == pixels[..., :1]).all(axis=(0, 2))
-        x, y = x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1]
-        ground = solid_angle(centre, corners, following)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            scale = (x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)) / ground  # NaN at a repeat
-            scale = np.where((corners == following).all(-1), scale[:, :1], scale)
-            change = np.ptp(scale, axis=1) / np.abs(scale.mean(1)) + ground.sum(1)
+        ground = solid_angle(centre, corners, following).sum(1)
+        change = _change_of_scale(frame, centre, corners, x, y) + ground
         even = (change * np.sqrt(shares) <= _UNEVEN) | (in_one_pixel & (change < 0.1))
         done = even if splits_left else seen.all(1)
         yield cells[done], shares[done], corners[done]
         if not splits_left and (cut := ~done & seen[:, 1:].any(1)).any():
             yield _up_to_the_limb(frame, cells[cut], shares[cut], corners[cut], seen[cut, 1:])
-        split = ~done & (seen.any(1) | (ground.sum(1) > _LONG**2))
+        split = ~done & (seen.any(1) | (ground > _LONG**2))
         if not split.any():
             return
-        if corners.shape[1] == 3:
-            middles = unit(corners + following)
-            outer = np.stack([corners, middles, np.roll(middles, 1, 1)], 2)
-            parts = np.concatenate([outer, middles[:, None]], 1)[split]
-        else:
-            parts = np.stack(np.broadcast_arrays(centre, corners, following), 2)[split]
-        areas = solid_angle(parts[:, :, 0], parts[:, :, 1], parts[:, :, 2])
-        real = (parts[:, :, 1] != parts[:, :, 2]).any(-1)
-        shares = (shares[split, None] * areas / areas.sum(1, keepdims=True))[real]
-        cells, corners = np.repeat(cells[split], real.sum(1)), parts[real]
+        owners, parts, corners = divide(corners[split])
+        cells, shares = cells[split][owners], shares[split][owners] * parts
+
+
+def _change_of_scale(frame: Frame, centre: Floats, corners: Floats, x: Floats, y: Floats) -> Floats:
+    """How much the ratio of plane to ground area varies over each polygon; NaN if it breaks.
+
+    `x` and `y` are of the centre and then the corners. The ratio is taken at points, since the
+    bulge of a whole triangle's edges can hide the change.
+    """
+    some = slice(0, None, max(corners.shape[1] // 3, 1))
+    points, (at_x, at_y) = corners[:, some], (axis[:, 1:][:, some] for axis in (x, y))
+    across = _PROBE * unit(np.cross(points, centre))
+    probes_x, probes_y = frame.place(unit(points + np.array([across, np.cross(across, points)])))
+    (ax, bx), (ay, by) = probes_x - at_x, probes_y - at_y
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scales = ax * by - ay * bx
+        # A seam makes the polygon far longer in the plane than its corners' own stretch allows.
+        stretch = np.sqrt(ax**2 + ay**2 + bx**2 + by**2).max(1, keepdims=True) / _PROBE
+        lengths = np.hypot(x[:, 1:] - x[:, :1], y[:, 1:] - y[:, :1])
+        is_whole = (lengths < 2 * stretch * length(corners - centre)).all(1)
+        return np.where(is_whole, np.ptp(scales, axis=1) / np.abs(scales.mean(1)), np.nan)
 
 
 def _up_to_the_limb(
@@ -155,7 +152,7 @@ def _straighten(
         middle = _Vertices.at(frame, unit(a.vectors + b.vectors), poles[keys // per_polygon])
         fraction: Floats | float = step / (1 << _HALVINGS)
         if sides > _USUAL_SIDES:  # then a side may be a small part of the cell's edge
-            fraction = np.minimum(fraction, _length(b.vectors - a.vectors) / shortest_edge)
+            fraction = np.minimum(fraction, length(b.vectors - a.vectors) / shortest_edge)
         bent = _is_bent(frame, a, middle, b, _BULGE * cell_area * fraction)
         step //= 2
         all_keys.append(keys + step)
@@ -183,7 +180,7 @@ def _is_bent(
     if frame.period:
         radians = math.tau / frame.period
         return (bulge * radians > allowed) | (np.abs(bx - ax) * radians > _LONG)
-    chord, arc = np.hypot(bx - ax, by - ay), _length(b.vectors - a.vectors)
+    chord, arc = np.hypot(bx - ax, by - ay), length(b.vectors - a.vectors)
     lopsided = np.hypot(ax + bx, ay + by) > chord / 4
     lost = np.isnan(a.x).astype(int) + np.isnan(middle.x) + np.isnan(b.x)
     bent = (bulge * arc**2 > allowed * chord**2) | lopsided | (lost % 3 > 0)

@@ -21,8 +21,9 @@ from subzarr.methods.overlaps import Overlaps, Pixels
 from subzarr.tasks.regrid import scanlines, shards
 from subzarr.tasks.regrid.frames import Frame, invert
 from subzarr.tasks.regrid.mosaic import Raster
-from subzarr.tasks.regrid.outlines import Rings, solid_angle, unit
+from subzarr.tasks.regrid.outlines import Rings
 from subzarr.tasks.regrid.subtree import Subtree
+from subzarr.tasks.regrid.triangles import divide, unit
 
 _FACETS_AT_ONCE = 1 << 13
 _ERROR = 1e-4  # in the weights of a facet, by the root of its share of the cell or of a raster
@@ -125,7 +126,10 @@ def _uncovered(
         errors = np.where(seen.near, np.maximum(errors, seen.errors), errors)
         shares = np.where(seen.near, np.fmax(shares, seen.shares), shares)
     rough = (errors * np.sqrt(shares) > _ERROR) & (shares > _LEAST_SHARE) & (radii > _NARROWEST)
-    rough = (rough & under.near) | ((radii > _WIDEST) & (under.near | (under.errors > 0.01)))
+    # Round a pole, the parts of a facet opposite its anchor fall into two repeats.
+    x, period = fits[earlier.frame][..., 0], earlier.frame.period or math.inf
+    matters = under.near | (np.abs(x - x[:, -1:]).max(axis=1) > period / 2)
+    rough = (rough & matters) | ((radii > _WIDEST) & (matters | (under.errors > 0.01)))
 
     left = shards.whole(outlines, np.flatnonzero(under.near & ~rough))
     for occluder, seen in above:
@@ -155,20 +159,12 @@ def _in_tangent_planes(centres: Floats, corners: Floats) -> Floats:
 
 
 def _divided(facets: _Facets) -> _Facets:
-    """Each facet as triangles: four if it is one, and otherwise a fan about its centre."""
-    corners = facets.corners
-    if (facets.shares < 1).any():  # a batch holds only whole cells, or only triangles
-        triangles = corners[:, [(0, 1, 5), (1, 2, 3), (3, 4, 5), (1, 3, 5)]]
-    else:
-        centres, following = unit(corners.sum(1, keepdims=True)), np.roll(corners, -1, axis=1)
-        triangles = np.stack(np.broadcast_arrays(centres, corners, following), 2)
-    areas = solid_angle(*np.moveaxis(triangles, 2, 0))
-    real = (triangles[:, :, 1] != triangles[:, :, 2]).any(axis=2)
-    shares = facets.shares[:, None] * areas / areas.sum(axis=1, keepdims=True)
-    triangles = triangles[real]
+    """Each facet as triangles."""
+    are_triangles = (facets.shares < 1).any()  # a batch holds only those, or only whole cells
+    owners, parts, triangles = divide(facets.corners[:, :: 1 + are_triangles])
     middles = unit(triangles + np.roll(triangles, -1, axis=1))
-    corners = np.stack([triangles, middles], axis=2).reshape(-1, 6, 3)
-    return facets.pick(np.nonzero(real)[0])._replace(shares=shares[real], corners=corners)
+    corners, picked = np.stack([triangles, middles], axis=2).reshape(-1, 6, 3), facets.pick(owners)
+    return picked._replace(shares=picked.shares * parts, corners=corners)
 
 
 @kernel

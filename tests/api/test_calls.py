@@ -16,17 +16,27 @@ from subzarr.layout.grid.registry import GRIDS
 from subzarr.methods import METHODS
 from subzarr.tasks.options import Execution, Options
 from subzarr.tasks.sources.files import Band, Header, Location, SourceFile
+from tests.grids import (
+    HEALPIX,
+    on_each_family,
+)
 from tests.helpers import at, build, constant, contents, last_run
 
 SMALL = {"level": 8, "ancestor_level": 5}
 
 
-def test_a_stores_whole_life_with_natural_types(tmp_path, prefect):
+@on_each_family
+def test_a_stores_whole_life_with_natural_types(tmp_path, grid, prefect):
     tiles, url = (
         [constant(tmp_path / f"{x}.tif", x, west=x) for x in (10, 11)],
         tmp_path / "dem.zarr",
     )
-    options = SMALL | {"overviews": [6, 7], "bands": [1], "region": shapely.box(10, 46, 12, 47)}
+    levels = grid.options(8, 5)
+    options = levels | {
+        "overviews": [grid.like(6), grid.like(7)],
+        "bands": [1],
+        "region": shapely.box(10, 46, 12, 47),
+    }
     count = subzarr.plan(tiles, **options).columns
     assert (
         len(subzarr.build(url, tiles, dry_run=True, **options).write) == count and not url.exists()
@@ -35,15 +45,19 @@ def test_a_stores_whole_life_with_natural_types(tmp_path, prefect):
     run = last_run(prefect)
     assert (run.name, sorted(run.tags)) == ("build dem.zarr", ["store:dem.zarr", "subzarr"])
 
-    (url / "value/c.12036.0").unlink()
-    assert subzarr.status(url).ids("missing") == ["0061154"]
+    ancestor = grid.cell_at(10.5, 46.5, levels["ancestor_level"])
+    column, text = grid.address(ancestor, levels["ancestor_level"])[0], ancestor.split("/")[-1]
+    (url / ("value/c.{}" if grid is HEALPIX else "value/c.{}.0").format(column)).unlink()
+    assert subzarr.status(url).ids("missing") == [text]
     with pytest.raises(subzarr.RunError):
         subzarr.verify(url, sample=0)
     before = contents(url)
-    assert subzarr.backfill(url, bbox=(10, 46, 11, 47), dry_run=True).write == ["0061154"]
-    assert "Would write 1 columns: 0061154." in backfill(str(url), dry_run=True).summary()
+    assert subzarr.backfill(url, bbox=(10, 46, 11, 47), dry_run=True).write == [text]
+    assert f"Would write 1 columns: {text}." in backfill(str(url), dry_run=True).summary()
     assert contents(url) == before
-    assert subzarr.backfill(url, [12036]).written == 1
+    assert subzarr.backfill(url, [text], dry_run=True).write == [text]
+    assert subzarr.backfill(url, [column]).written == 1
+    assert subzarr.verify(url).verified == count
     assert subzarr.status(url).current == count and at(subzarr.open(url), 10.5, 46.5) == 10
 
     assert "pixels" in subzarr.export(url, tmp_path / "out.tif", bbox=(10, 46, 11, 47), crs=32632)

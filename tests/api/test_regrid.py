@@ -14,6 +14,9 @@ import subzarr
 from subzarr.errors import InputError, SourceError
 from subzarr.methods import METHODS
 from subzarr.tasks.sources import pieces
+from tests.grids import (
+    on_each_family,
+)
 from tests.helpers import build, noise, raster, valid
 
 WHERE = Affine(0.01, 0, 10, 0, -0.01, 47)
@@ -45,17 +48,19 @@ def labelled(values, where=WHERE, crs="EPSG:4326", **attributes):
     return xarray.DataArray(values, coordinates, ("band", "y", "x"), attrs=attributes)
 
 
+@on_each_family
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "fractions"])
-def test_the_same_bits_as_a_build(tmp_path, method):
+def test_the_same_bits_as_a_build(tmp_path, grid, method):
     pixels = (noise(60, 70) // 10).astype("i2")
     pixels[20:40, 10:30] = -1
     path = raster(tmp_path / "a.tif", pixels, WHERE[:6], nodata=-1)
-    built = build(tmp_path / "s", path, level=8, ancestor_level=5, method=method)
+    built = build(tmp_path / "s", path, method=method, **grid.options(8, 5))
+    options = {"method": method, "grid": built.layout.grid, "level": built.layout.level}
     for dataset in (
-        subzarr.regrid(np.ma.masked_equal(pixels, -1), method=method, **HERE),
-        subzarr.regrid(pixels, method=method, nodata=-1, **HERE),
-        subzarr.regrid(labelled(pixels[None], _FillValue=-1), method=method, level=8),
-        subzarr.regrid(path, method=method, level=8),
+        subzarr.regrid(np.ma.masked_equal(pixels, -1), **HERE | options),
+        subzarr.regrid(pixels, nodata=-1, **HERE | options),
+        subzarr.regrid(labelled(pixels[None], _FillValue=-1), **options),
+        subzarr.regrid(path, **options),
     ):
         assert_same(with_data(dataset), valid(built))
     written = subzarr.write(tmp_path / "w", dataset)

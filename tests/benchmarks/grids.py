@@ -13,7 +13,7 @@ from h3ronpy.vector import coordinates_to_cells
 
 import subzarr
 from tests.benchmarks.jobs import build, filled
-from tests.benchmarks.measuring import cpu, say
+from tests.benchmarks.measuring import cpu, one_core, say
 from tests.benchmarks.series import cdo
 from tests.cubes import on_grid
 
@@ -55,7 +55,9 @@ def exactextract_rate(pixels, transform):
     return len(cells) / cpu(run, 2)
 
 
+@one_core()
 def in_memory(workshop):
+    """On one core, since the peers have one thread."""
     pixels, transform, lon, lat = read(workshop.one_tile)
     regrid = partial(subzarr.regrid, pixels, transform=transform, crs=4326)
 
@@ -66,11 +68,14 @@ def in_memory(workshop):
         points = (axis.ravel() for axis in np.broadcast_arrays(lat[:, None], lon[None]))
         return np.asarray(coordinates_to_cells(*points, 10))
 
-    ours = cpu(partial(regrid, grid="healpix", level=16), 20)
-    binning = min(
-        cpu(lambda mean=mean: mean(healpy_cells(), pixels), 20)
-        for mean in (by_counting, by_sorting)
-    )
+    ways = [
+        partial(regrid, grid="healpix", level=16),
+        lambda: by_counting(healpy_cells(), pixels),
+        lambda: by_sorting(healpy_cells(), pixels),
+    ]
+    # In turns, so that a busy spell of the machine slows them all.
+    ours, *theirs = np.min([[cpu(way, 3) for way in ways] for _ in range(8)], axis=0)
+    binning = min(theirs)
     say(
         "regrid to HEALPix 16 against healpy's inexact binning",
         f"{binning / ours:.1f}x  ({ours * 1e3:.0f} against {binning * 1e3:.0f} ms)",

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,16 @@ def cpu(action, repeats=5):
         return time.process_time() - start
 
     return min([once() for _ in range(repeats + 1)][1:])
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def decode(path):

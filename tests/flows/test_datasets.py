@@ -16,6 +16,9 @@ from subzarr.flows.verify import run_verify
 from subzarr.layout.targets import Target
 from subzarr.tasks.sources import versions
 from tests.cubes import HERE, SMALL, daily, saved, series, steps
+from tests.grids import (
+    on_each_family,
+)
 from tests.helpers import (
     add,
     build,
@@ -89,8 +92,9 @@ def test_none_is_rewritten_for_anothers_sake(two, tmp_path):
     assert not in_this_thread(run_verify, two, 8, None).findings
 
 
-def test_adding_and_removing_leave_the_store_as_it_was(anywhere, tmp_path):
-    before = objects(build(anywhere, constant(tmp_path / "a.tif", 1), overviews="6", **SMALL).url)
+@on_each_family
+def test_adding_and_removing_leave_the_store_as_it_was(anywhere, grid, tmp_path):
+    before = objects(build(anywhere, constant(tmp_path / "a.tif", 1), **grid.options(7, 4, 6)).url)
     add(anywhere, cube := saved(steps([0, 1]), tmp_path / "a.nc"))
     assert not built(anywhere, cube, is_adding=True).written
     assert subzarr.remove(anywhere, "rain") == ["rain"]

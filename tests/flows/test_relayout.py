@@ -17,12 +17,21 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize(("profile", "level"), [("archival", 5), ("julia", 4), ("fast", 6)])
+@pytest.mark.parametrize(
+    ("anywhere", "grid", "levels", "profile", "level"),
+    [
+        ("disk", "sphere", (10, 8, 5), "archival", 5),
+        ("minio", "sphere", (10, 8, 5), "julia", 4),
+        ("minio", "healpix-wgs84", (13, 10, 6), "fast", 7),
+        ("disk", "h3", (8, 6, 4), "unsharded", 3),
+    ],
+    indirect=["anywhere"],
+)
 def test_a_relayout_equals_a_build_in_that_layout_and_lives_on(
-    tmp_path, anywhere, tiles, cli, profile, level
+    tmp_path, anywhere, tiles, cli, grid, levels, profile, level
 ):
-    options = {"level": 10, "grid": "sphere", "overviews": "8"}
-    old = build(tmp_path / "old", tiles, ancestor_level=5, **options)
+    options = {"grid": grid, "level": levels[0], "overviews": str(levels[1])}
+    old = build(tmp_path / "old", tiles, ancestor_level=levels[2], **options)
     before = snapshot(tmp_path / "old")
     said = cli("relayout", old.url, anywhere, "--profile", profile, "--ancestor-level", level).out
     assert f"keeps its content hash, {subzarr.layer_hash(old, 'elevation')}" in said

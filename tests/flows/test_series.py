@@ -20,6 +20,10 @@ from subzarr.layout.format import dimensions
 from subzarr.layout.targets import Target
 from subzarr.tasks.work import write
 from tests.cubes import HERE, LON, SMALL, daily, daily_rasters, days_of, saved, series, steps
+from tests.grids import (
+    HEALPIX,
+    on_each_family,
+)
 from tests.helpers import build, built, contents, finish, in_this_thread, objects, start, wait_until
 
 
@@ -44,7 +48,7 @@ def regridded(monkeypatch):
 
 
 def stamps(url):
-    return {path: path.stat().st_mtime_ns for path in Path(url).glob("*/c.*.*.0")}
+    return {path: path.stat().st_mtime_ns for path in Path(url).glob("**/rain*/c.*")}
 
 
 def blocks_written(url, **options):
@@ -58,9 +62,10 @@ def findings(url, when=None):
     return {(finding.block, finding.check) for finding in report.findings}
 
 
-def test_new_late_and_revised_steps_touch_their_own_blocks_alone(tmp_path, regridded):
+@on_each_family
+def test_new_late_and_revised_steps_touch_their_own_blocks_alone(tmp_path, grid, regridded):
     daily(days := tmp_path / "days", [0, 1, 3, 4, 5])
-    assert series(build(url := tmp_path / "s", days, overviews="6", **SMALL)) == [
+    assert series(build(url := tmp_path / "s", days, **grid.options(7, 4, 6))) == [
         0,
         1,
         None,
@@ -75,7 +80,7 @@ def test_new_late_and_revised_steps_touch_their_own_blocks_alone(tmp_path, regri
         assert day in regridded and not regridded & {0, 1, 3, 5}
     assert series(store := subzarr.open(url)) == [0, 1, 2, 3, 40, 5, 6, None, None, 9]
     assert days_of(store) == list(range(10)) and not blocks_written(url) and not findings(url)
-    assert objects(url) == objects(build(tmp_path / "clean", days, overviews="6", **SMALL).url)
+    assert objects(url) == objects(build(tmp_path / "clean", days, **grid.options(7, 4, 6)).url)
 
 
 @settings(max_examples=10)
@@ -229,9 +234,10 @@ def test_status_verify_and_backfill_by_time(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"ancestor_level": 2}, {"ancestor_level": 5, "narrow": True}])
-def test_a_relayout_keeps_the_hash_and_goes_on_growing(tmp_path, options):
+@on_each_family
+def test_a_relayout_keeps_the_hash_and_goes_on_growing(tmp_path, grid, options):
     daily(tmp_path / "days", range(6))
-    old = build(tmp_path / "s", tmp_path / "days", method="mean,std", overviews="6", **SMALL)
+    old = build(tmp_path / "s", tmp_path / "days", method="mean,std", **grid.options(7, 4, 6))
     assert not in_this_thread(run_relayout, new := tmp_path / "new", old.url, **options).findings
     assert subzarr.layer_hash(new, "rain", recompute=True) == subzarr.layer_hash(old, "rain")
     daily(tmp_path / "days", [6])
@@ -243,11 +249,12 @@ class Killed(BaseException):
     pass
 
 
-def test_a_death_at_any_write_shows_no_date_before_its_values(tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [SMALL, HEALPIX.options(7, 2, 6)], ids=["igeo7", "a pyramid"])
+def test_a_death_at_any_write_shows_no_date_before_its_values(tmp_path, options, monkeypatch):
     daily(days := tmp_path / "days", range(3))
-    build(tmp_path / "before", days, **SMALL)
+    build(tmp_path / "before", days, **options)
     daily(days, range(3, 6))
-    clean, put, seen = objects(build(tmp_path / "clean", days, **SMALL).url), Target._write, set()
+    clean, put, seen = objects(build(tmp_path / "clean", days, **options).url), Target._write, set()
     for allowed in range(99):
         url, budget = (
             shutil.copytree(tmp_path / "before", tmp_path / str(allowed)),
@@ -290,10 +297,17 @@ def test_a_failed_column_holds_back_its_dates_until_a_backfill(tmp_path, prefect
     assert series(subzarr.open(url)) == list(range(10))
 
 
-def test_lost_metadata_is_restored(tmp_path):
-    build(url := tmp_path / "s", saved(steps(range(6)), tmp_path / "a.nc"), **SMALL)
+@on_each_family
+def test_lost_metadata_is_restored(tmp_path, grid):
+    build(url := tmp_path / "s", saved(steps(range(6)), tmp_path / "a.nc"), **grid.options(7, 4, 6))
+    every = [str(path.relative_to(url)) for path in url.glob("*/**/zarr.json")]
     clean = objects(url)
-    for keys in (["zarr.json"], ["time/c.0", "rain/zarr.json"], ["zarr.json", "time/zarr.json"]):
+    for keys in (
+        ["zarr.json"],
+        ["time/c.0", "rain/zarr.json"],
+        ["zarr.json", "time/zarr.json"],
+        every,
+    ):
         for key in keys:
             (url / key).unlink()
         assert not built(url).written and objects(url) == clean

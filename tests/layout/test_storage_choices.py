@@ -15,7 +15,7 @@ import subzarr
 from subzarr.layout.format.profiles import BUILT_IN
 from subzarr.store import column_store
 from subzarr.tasks.work import narrowing
-from tests.grids import IGEO7
+from tests.grids import H3_GRID, HEALPIX, IGEO7
 from tests.helpers import ROOT, noise
 from tests.layout.foreign import write_like_julia
 
@@ -130,6 +130,21 @@ def test_a_store_of_format_version_2_always_opens(tmp_path):
     assert (status.planned, status.current) == (2, 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "grid", "values", "digest"),
+    [
+        ("healpix", "healpix-wgs84", (50.38167, 53.704544), "319c4517d6989ae25fb8cd75379e7d40"),
+        ("h3", "h3", (45.029694, 49.595345), "49667641cf4b29e976ff91c8637e9704"),
+    ],
+)
+def test_stores_of_the_other_grids_always_open(name, grid, values, digest):
+    store = subzarr.open(ROOT / f"tests/data/{name}.zarr")
+    assert store.layout.grid.name == grid and not subzarr.status(store).stale
+    for level, value in zip((None, store.layout.ancestor_level), values, strict=True):
+        assert store.sample(10.52, 46.52, level=level)["value"] == np.float32(value)
+    assert subzarr.layer_hash(store, "value") == subzarr.layer_hash(store, "value", True) == digest
+
+
 def test_a_hash_is_the_same_however_it_is_stored(tmp_path):
     stores = [store_of(tmp_path / profile, profile=profile) for profile in BUILT_IN]
     stores += [store_of(tmp_path / str(level), level=level) for level in (2, 3, 4)]
@@ -154,17 +169,20 @@ def test_a_hash_covers_values_type_and_byte_order_but_not_the_spelling_of_nan():
     assert subzarr.content_hash(other_nan, CELLS) == subzarr.content_hash(VALUES, CELLS)
 
 
-def test_the_hash_is_the_one_that_the_format_describes():
-    values = noise(168072)
+@pytest.mark.parametrize(("grid", "leaf"), [(IGEO7, 4), (HEALPIX, 6), (H3_GRID, 4)], ids=repr)
+def test_the_hash_is_the_one_that_the_format_describes(grid, leaf):
+    values = noise(count := grid.count(leaf + (above := grid is not H3_GRID)))
     rest = iter(values)
 
-    def node(cell):
-        if len(cell) == 3:
-            return xxhash.xxh3_128_digest(np.fromiter(rest, "f4", len(IGEO7.descendants(cell, 4))))
-        return xxhash.xxh3_128_digest(b"".join(map(node, IGEO7.children(cell))))
+    def node(cell, height):
+        if not height:
+            return xxhash.xxh3_128_digest(
+                np.fromiter(rest, "f4", len(grid.descendants(cell, leaf)))
+            )
+        return xxhash.xxh3_128_digest(b"".join(node(c, height - 1) for c in grid.children(cell)))
 
-    bases = b"".join(node(f"{base:02}") for base in range(12))
-    assert subzarr.content_hash(values) == xxhash.xxh3_128_hexdigest(b"<f4 168072 " + bases)
+    whole = f"<f4 {count} ".encode() + b"".join(node(base, above) for base in grid.bases())
+    assert subzarr.content_hash(values, grid=grid.name) == xxhash.xxh3_128_hexdigest(whole)
 
 
 def test_an_empty_column_hashes_like_a_missing_one(tmp_path):

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 import subzarr
+from tests.grids import (
+    FAMILIES,
+)
 from tests.helpers import build, noise, raster
 
 
@@ -19,10 +22,15 @@ def world(tmp_path_factory):
     return subzarr.open(store.url)
 
 
+@pytest.fixture(scope="session", params=FAMILIES, ids=repr)
+def grid(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def ramp(tmp_path_factory):
-    """Level 10 across the antimeridian, where each cell's value is its latitude."""
+def ramp(tmp_path_factory, grid):
+    """Cells of about 450 m across the antimeridian, whose values are their latitudes."""
     folder = tmp_path_factory.mktemp("ramp")
     latitudes = np.repeat(np.linspace(51.9995, 51.0005, 1000, dtype="f4")[:, None], 10, 1)
     path = raster(folder / "a.tif", latitudes, (179.5, 52, 0.1, 0.001))
-    return build(folder / "s", path, level=10, ancestor_level=5, overviews="8")
+    return build(folder / "s", path, **grid.options(10, 5, 8))

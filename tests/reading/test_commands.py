@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 
+import duckdb
 import matplotlib.image
 import numpy as np
 import pyarrow.parquet as pq
@@ -15,6 +16,10 @@ import xdggs
 import subzarr
 import subzarr.xdggs
 from tests import oracle
+from tests.grids import (
+    HEALPIX,
+    IGEO7,
+)
 from tests.helpers import valid
 
 CLEAN = "name,lon,lat\nhut,10.5,40.25\nsea,-60.5,-30\n"
@@ -78,25 +83,51 @@ def test_text_stays_text_in_a_spreadsheet(cli, world, tmp_path):
     assert "\n'=1+1,-5,-60.5," in sampled(cli, world, tmp_path, "a,b,lon,lat\n=1+1,-5,-60.5,1").out
 
 
-def test_hexagon_exports(cli, ramp, tmp_path):
-    cells, values = ramp.read(bbox=(179.9, 51.9, -179.9, 52.1), level=9)
+def test_exports_of_polygons(cli, grid, ramp, tmp_path):
+    level = grid.like(9)
+    cells, values = ramp.read(bbox=(179.9, 51.9, -179.9, 52.1), level=level)
     kept = ~np.isnan(values["value"])
     for name in ("a.parquet", "a.GeoJSON"):
-        cli("export", ramp.url, tmp_path / name, "--bbox", "179.9,51.9,-179.9,52.1", "--level", 9)
+        cli(
+            "export",
+            ramp.url,
+            tmp_path / name,
+            "--bbox",
+            "179.9,51.9,-179.9,52.1",
+            "--level",
+            level,
+        )
     table, features = (
         pq.read_table(tmp_path / "a.parquet"),
         json.loads((tmp_path / "a.GeoJSON").read_text())["features"],
     )
     assert json.loads(table.schema.metadata[b"geo"])["columns"]["geometry"]["encoding"] == "WKB"
-    assert table["cell"].to_pylist() == list(subzarr.IGeo7().to_text(cells[kept]))
+    assert np.array_equal(ramp.layout.grid.from_text(table["cell"].to_pylist()), cells[kept])
+    assert table["cell"].type == ("string" if grid is IGEO7 else "uint64")
     assert np.array_equal(table["value"], values["value"][kept]) and not kept.all()
-    assert [feature["properties"] for feature in features] == table.drop("geometry").to_pylist()
+    rows = zip(ramp.layout.grid.to_text(cells[kept]), table["value"].to_pylist(), strict=True)
+    assert [tuple(feature["properties"].values()) for feature in features] == list(rows)
     shapes = shapely.from_wkb(table["geometry"].to_pylist())
     assert shapely.equals(
         shapes, [shapely.geometry.shape(feature["geometry"]) for feature in features]
     ).all()
-    assert shapely.is_valid(shapes).all() and set(shapely.get_num_geometries(shapes)) == {1, 2}
+    assert shapely.is_valid(shapes).all() and shapely.get_num_geometries(shapes).max() == 1 + (
+        grid is not HEALPIX
+    )
+    assert shapely.contains_xy(shapes, *ramp.layout.grid.centers(cells[kept], level)).all()
     assert shapely.area(shapes).max() < 1.1 * shapely.area(shapes).min()
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-geometry"]])
+def test_duckdb_joins_parquet_on_the_id(cli, grid, ramp, tmp_path, flags):
+    cli("export", ramp.url, path := tmp_path / "a.parquet", "--bbox", "179.5,51,179.7,52", *flags)
+    assert pq.read_schema(path).names == ["cell", "value", "geometry"][: 3 - len(flags)]
+    assert (b"geo" in pq.read_schema(path).metadata) == (not flags)
+    cells = [grid.cell_at(179.6, lat, ramp.layout.level) for lat in (51.2, 51.7)]
+    ids = [str(cell) if grid is IGEO7 else grid.number(cell) for cell in cells]
+    query = "select value from read_parquet(?) join (select unnest(?) as cell) using (cell)"
+    found = sorted(value for (value,) in duckdb.execute(query, [str(path), ids]).fetchall())
+    assert found == pytest.approx([51.2, 51.7], abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -108,18 +139,21 @@ def test_hexagon_exports(cli, ramp, tmp_path):
     ],
 )
 def test_geotiff_pixels_are_where_their_cells_are(cli, ramp, tmp_path, options):
-    cli("export", ramp.url, tmp_path / "a.tif", *options)
+    level = int(
+        cli("export", ramp.url, tmp_path / "a.tif", *options).out.split("level ")[1].split()[0]
+    )
     with rasterio.open(tmp_path / "a.tif") as image:
         assert image.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and image.descriptions == (
             "value",
         )
         values = image.read(1)
         rows, columns = np.nonzero(np.isfinite(values))
-        _, lat = pyproj.Transformer.from_crs(image.crs, 4326, always_xy=True).transform(
+        lon, lat = pyproj.Transformer.from_crs(image.crs, 4326, always_xy=True).transform(
             *image.xy(rows, columns)
         )
     assert len(rows) > 0.8 * values.size
-    assert abs(values[rows, columns] - lat).max() < 0.003
+    assert np.array_equal(values[rows, columns], ramp.sample(lon, lat, level=level)["value"])
+    assert abs(values[rows, columns] - lat).max() < ramp.layout.grid.spacing(level) / 111e3
 
 
 def test_xdggs_opens_the_zarr_export(cli, ramp, tmp_path):
@@ -138,7 +172,8 @@ def test_xdggs_opens_the_zarr_export(cli, ramp, tmp_path):
         ["a.shp"],
         ["a.tif", "--resolution", 1e-9],
         ["a.parquet", "--crs", "EPSG:3857"],
-        ["a.tif", "--level", 11],
+        ["a.tif", "--level", 15],
+        ["a.geojson", "--no-geometry"],
         ["no/a.tif"],
     ],
 )
@@ -147,9 +182,10 @@ def test_a_refused_export_leaves_nothing(cli, ramp, tmp_path, arguments):
     assert not list(tmp_path.iterdir())
 
 
-def test_plot_picks_its_level_from_the_picture(cli, ramp, tmp_path):
-    assert "level 10" in cli("plot", ramp.url, tmp_path / "a.png").out
-    assert "level 5" in cli("plot", ramp.url, tmp_path / "b.png", "--bbox", "-180,-90,180,90").out
+def test_plot_picks_its_level_from_the_picture(cli, grid, ramp, tmp_path):
+    assert f"level {grid.like(10)}" in cli("plot", ramp.url, tmp_path / "a.png").out
+    whole = subzarr.plot(ramp, tmp_path / "b.png", bbox=(-180, -90, 180, 90))
+    assert whole == {"igeo7": 5, "healpix": 7, "h3": 4}[grid.name]
     green = matplotlib.image.imread(tmp_path / "a.png")[..., 1]
     height, width = green.shape
     assert (
@@ -170,5 +206,5 @@ def test_a_hole_shows_on_the_map_of_states(cli, ramp, tmp_path):
         ).sum()
 
     copy = shutil.copytree(ramp.url, tmp_path / "copy")
-    next((copy / "value").glob("c.*")).unlink()
+    max((copy / "value").glob("c.*"), key=lambda path: path.stat().st_size).unlink()
     assert vermilion(copy) > vermilion(ramp.url) + 10_000

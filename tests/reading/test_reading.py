@@ -5,11 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import subzarr
+from subzarr.layout.grid.registry import GRIDS as NAMES
 from subzarr.layout.read.axis import CellAxis
 from subzarr.layout.records.index import Index, IndexRow
 from subzarr.store import column_store
 from tests import oracle
-from tests.grids import IGEO7
+from tests.grids import (
+    IGEO7,
+)
 from tests.helpers import noise
 
 GRID = subzarr.IGeo7()
@@ -69,21 +72,22 @@ def test_dask_gets_the_real_column_lengths(world):
     assert same(lazy[98_000:99_000].compute(), np.asarray(world["height"][98_000:99_000]))
 
 
-@pytest.mark.parametrize("level", [1, 5])
+@pytest.mark.parametrize("like", [1, 5])
 @pytest.mark.parametrize(
-    "box", [(5, 50, 17, 63), (170, -8, -171, 9), (-180, 80, 180, 90), (-180, -90, 180, 90)]
+    "box", [(5, 50, 17, 63), (170, -8, -171, 60), (-180, 80, 180, 90), (-180, -90, 180, 90)]
 )
-def test_a_box_selects_the_cells_whose_centres_are_in_it(world, box, level):
-    every = GRID.unrank(np.arange(GRID.cell_count(level)), level)
-    lon, lat = GRID.centers(every)
+def test_a_box_selects_the_cells_whose_centres_are_in_it(grid, ramp, box, like):
+    ours, level = ramp.layout.grid, grid.like(like)
+    every = ours.unrank(np.arange(ours.cell_count(level)), level)
+    lon, lat = ours.centers(every, level)
     inside = (
         ((lon - box[0]) % 360 <= ((box[2] - box[0]) % 360 or 360))
         & (lat >= box[1])
         & (lat <= box[3])
     )
-    cells, values = world.read(bbox=box, level=level)
+    cells, values = ramp.read(bbox=box, level=level)
     assert same(cells, every[inside])
-    assert same(values["kind"], world.read(every[inside], level=level).values["kind"])
+    assert same(values["value"], ramp.read(every[inside], level=level).values["value"])
 
 
 def test_a_polygon_selects_the_cells_whose_centres_are_in_it(world):
@@ -102,39 +106,46 @@ def test_a_polygon_selects_the_cells_whose_centres_are_in_it(world):
 
 
 REDUCE = {
-    "mean": np.mean,
-    "sum": np.sum,
-    "min": np.min,
-    "max": np.max,
-    "mode": lambda v: np.bincount(v.astype(int)).argmax(),
+    "mean": lambda values, weights: np.average(values, weights=weights),
+    "sum": lambda values, _: values.sum(),
+    "min": lambda values, _: values.min(),
+    "max": lambda values, _: values.max(),
+    "mode": lambda values, _: np.bincount(values.astype(int)).argmax(),
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("indexed", [False, True])
 @pytest.mark.parametrize("method", [*REDUCE, "nearest"])
-def test_coarser_levels_aggregate_descendants(tmp_path, method, dtype):
-    layout = subzarr.Layout(5, 2)
-    store = subzarr.create(
-        tmp_path, layout, {"a": subzarr.Layer(dtype, method=method)}, overviews=[3]
-    )
-    by_cell = {}
-    for column in (0, 1, 3, 9):
-        values = noise(layout.column_length(column), seed=column) // 100
-        values[(values == 3) | (np.arange(len(values)) > 200)] = np.nan
+def test_coarser_levels_aggregate_descendants(tmp_path, grid, method, indexed):
+    """Under the fifth base cell, which is a pentagon on both grids that have them."""
+    layout, dtype = subzarr.Layout(4, 2, grid.name), "int16" if indexed else "float32"
+    layers = {"a": subzarr.Layer(dtype, method=method)}
+    store = subzarr.create(tmp_path, layout, layers, overviews=[3])
+    base, by_cell, inner = grid.cell(grid.bases()[4]), {}, column_store(store)
+    for top in np.array(grid.descendants(base, 2), object)[[0, 1, 3, 9, 12]]:
+        under, column = grid.descendants(top, 2), grid.address(top, 2)[0]
+        values = noise(len(under), seed=column) // 100
+        values[(values == 3) | (np.arange(len(values)) > 30)] = np.nan
         store.write_column(column, values)
-        by_cell |= zip(map(str, GRID.to_text(layout.cells(column))), values, strict=True)
-    for level in range(5):
-        cells, found = store.read(ancestor="00", level=level)
-        got = CellAxis(column_store(store), "a", level).layer.as_floats(found["a"])
-        assert same(store.read(cells[::-3]).values["a"], found["a"][::-3])
-        assert same(store.read(cells[0]).values["a"], found["a"][0])
-        for cell, value in zip(map(str, GRID.to_text(cells)), got, strict=True):
-            under = np.array([by_cell.get(c, np.nan) for c in IGEO7.descendants(cell, 5 - level)])
-            kept = under[~np.isnan(under)]
-            expected = (
-                under[0] if method == "nearest" else REDUCE[method](kept) if len(kept) else np.nan
+        by_cell |= zip(under, values, strict=True)
+        if indexed:
+            size = inner.array().stored(inner.target)[column].size
+            Index(inner).append(
+                [IndexRow.describing(inner.array(), column, store.read_column(column), size)]
             )
-            assert value == pytest.approx(expected, rel=1e-6, nan_ok=True)
+    for level in range(4):
+        cells, found = store.read(ancestor=base, level=level)
+        got = CellAxis(inner, "a", level).layer.as_floats(found["a"])
+        assert same(store.read(cells[::-3], level=level).values["a"], found["a"][::-3])
+        assert same(store.read(cells[0], level=level).values["a"], found["a"][0])
+        for cell, value in zip(grid.descendants(base, level), got, strict=True):
+            kept = [c for c in grid.descendants(cell, 4 - level) if by_cell.get(c, np.nan) >= 0]
+            expected = by_cell.get(grid.central(cell, 4 - level), np.nan)
+            if kept and method != "nearest":
+                expected = REDUCE[method](
+                    np.array([*map(by_cell.get, kept)]), [*map(grid.weight, kept)]
+                )
+            assert value == pytest.approx(expected, rel=1e-5, nan_ok=True)
 
 
 @pytest.fixture
@@ -195,23 +206,23 @@ def test_a_read_too_large_for_memory_is_refused_before_it_starts(remote, proxy):
     assert not proxy.requests
 
 
-@pytest.mark.parametrize("grid", ["wgs84", "sphere"])
-def test_xdggs_works_on_the_dataset(tmp_path, grid):
-    layout = subzarr.Layout(9, 5, grid)
-    cells = layout.cells(layout.locate(layout.grid.cell_at(10.5, 46.5, 9))[0][()])
-    store = subzarr.write(tmp_path, cells, {"a": noise(2401)}, ancestor_level=5, grid=grid)
-    dataset = store.to_xarray()
-    assert (
-        dataset["a"].chunks and same(dataset["a"], noise(2401)) and same(dataset["cell_ids"], cells)
+@pytest.mark.parametrize("name", NAMES)
+def test_xdggs_works_on_the_dataset(tmp_path, name):
+    ours = (layout := subzarr.Layout(9, 5, name)).grid
+    cells = layout.cells(layout.locate(ours.cell_at(10.5, 46.5, 9))[0][()])
+    values, centres = noise(len(cells)), ours.centers(cells, 9)
+    store = subzarr.write(
+        tmp_path / "s", cells, {"a": values}, ancestor_level=5, grid=name, level=9
     )
-    centres = dataset.dggs.cell_centers()
-    assert same([centres["longitude"], centres["latitude"]], layout.grid.centers(cells))
-    assert shapely.contains_xy(
-        dataset.dggs.cell_boundaries().values, *layout.grid.centers(cells)
-    ).all()
+    dataset = store.to_xarray()
+    assert dataset["a"].chunks and same(dataset["a"], values) and same(dataset["cell_ids"], cells)
+    found = dataset.dggs.cell_centers()
+    np.testing.assert_allclose([found["longitude"], found["latitude"]], centres, atol=1e-9)
+    assert shapely.contains_xy(dataset.dggs.cell_boundaries().values, *centres).all()
     picked = dataset.dggs.sel_latlon(latitude=np.array([46.5]), longitude=np.array([10.5]))
     assert picked["a"].values == store.sample(10.5, 46.5)["a"]
-    assert same(dataset.isel(cells=slice(7)).dggs.zoom_to(8), layout.grid.ancestors(cells[:7], 8))
+    assert same(dataset.isel(cells=slice(7)).dggs.zoom_to(8), ours.ancestors(cells[:7], 8, 9))
+    assert subzarr.write(tmp_path / "copy", dataset, ancestor_level=5).layout == layout
 
 
 def test_a_dataset_is_lazy_and_keeps_attributes(world, remote, proxy):

@@ -25,24 +25,24 @@ def cube():
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory, cube):
+def store(tmp_path_factory, cube, grid):
     folder = tmp_path_factory.mktemp("steps")
-    build(folder / "s", saved(cube, folder / "a.nc"), level=7, ancestor_level=4, overviews="6")
+    build(folder / "s", saved(cube, folder / "a.nc"), **grid.options(7, 4, 6))
     return add(folder / "s", constant(folder / "a.tif", 3, dtype="u1"), layer="kind", method="mode")
 
 
-def test_each_plane_has_the_bits_that_it_would_have_alone(store, cube):
-    alone = subzarr.regrid(cube["t"].isel(time=66, level=1), level=7)
+def test_each_plane_has_the_bits_that_it_would_have_alone(store, cube, grid):
+    alone = subzarr.regrid(cube["t"].isel(time=66, level=1), **grid.options(7))
     found = store.read(alone["cell_ids"].values, time="2024-03-07").values["t"]
     np.testing.assert_equal(found[1], alone["t"].values)
 
 
-def test_regrid_keeps_the_dimensions_and_stays_lazy(store, cube, tmp_path):
+def test_regrid_keeps_the_dimensions_and_stays_lazy(store, cube, grid, tmp_path):
     reads, shuffled = [], cube["t"].isel(time=np.arange(70)[::-1]).transpose("level", "lon", ...)
     watched = shuffled.chunk(time=9).data.map_blocks(
         lambda b: reads.append(1) or b, meta=shuffled.values[:0]
     )
-    lazy = subzarr.regrid(shuffled.copy(data=watched), level=7)
+    lazy = subzarr.regrid(shuffled.copy(data=watched), **grid.options(7))
     assert not reads and lazy["t"].dims == ("level", "time", "cells")
     stored = store.to_xarray()["t"].sel(cell_ids=lazy["cell_ids"].values)
     assert lazy["t"].sortby("time").transpose("time", ...).equals(stored)
@@ -53,16 +53,18 @@ def test_regrid_keeps_the_dimensions_and_stays_lazy(store, cube, tmp_path):
 
 
 def test_every_way_of_reading_agrees(store):
-    column, row = store.layout.locate(cell := store.layout.grid.cell_at(*HERE, 7))
+    ours, level = store.layout.grid, store.layout.level
+    column, row = map(int, store.layout.locate(cell := ours.cell_at(*HERE, level)))
+    place = (int(cell),) if ours.is_uniform else (column, row)
     values = store.sample(*HERE)["t"]
     assert values.shape == (70, 2) and store.sample([10.5] * 3, 46.5)["t"].shape == (70, 2, 3)
     spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{store.url}/t"}}
     for other in (
         store.read_column(column, "t")[..., row],
-        store["t"][:, :, store.layout.grid.rank(cell, 7)],
+        store["t"][:, :, ours.rank(cell, level)],
         store.to_xarray()["t"].sel(cell_ids=cell),
-        xarray.open_zarr(store.url)["t"][:, :, column, row],
-        tensorstore.open(spec).result()[:, :, int(column), int(row)].read().result(),
+        xarray.open_zarr(store.url)["t"][:, :, *place],
+        tensorstore.open(spec).result()[:, :, *place].read().result(),
     ):
         assert np.array_equal(other, values)
     assert np.array_equal(store.sample(*HERE, time="2024-02")["t"], values[31:60])
@@ -72,13 +74,14 @@ def test_every_way_of_reading_agrees(store):
         store.read(time="2025")
 
 
-@pytest.mark.parametrize("level", [6, 5, 4, 1])
-def test_coarser_levels_step_by_step(store, level):
-    cell = store.layout.grid.ancestors(store.layout.grid.cell_at(*HERE, 7), level)
-    under = store.read(ancestor=int(cell), layers=["t"]).values["t"]
-    np.testing.assert_allclose(
-        store.read([cell]).values["t"][..., 0], np.nanmean(under, -1, float), 1e-6
-    )
+@pytest.mark.parametrize("like", [6, 5, 4, 2])
+def test_coarser_levels_step_by_step(store, grid, like):
+    cell = grid.cell_at(*HERE, grid.like(like))
+    cells, values = store.read(ancestor=cell, layers=["t"])
+    kept = ~np.isnan(values["t"][0, 0])
+    weights = [*map(grid.weight, store.layout.grid.to_text(cells[kept]))]
+    expected = np.average(values["t"][..., kept].astype(float), -1, weights)
+    np.testing.assert_allclose(store.read([cell]).values["t"][..., 0], expected, 1e-6)
 
 
 def test_sample_prints_a_row_for_each_point_and_step(store, cli):
@@ -118,8 +121,13 @@ def test_exports(store, tmp_path):
         )
 
 
-def test_a_geotiff_keeps_each_steps_total(cube, tmp_path):
-    store = build(tmp_path / "s", saved(cube.isel(time=[0, 1]), tmp_path / "a.nc"), method="sum")
+def test_a_geotiff_keeps_each_steps_total(cube, grid, tmp_path):
+    store = build(
+        tmp_path / "s",
+        saved(cube.isel(time=[0, 1]), tmp_path / "a.nc"),
+        method="sum",
+        grid=grid.name,
+    )
     subzarr.export(store, tmp_path / "a.tif")
     with rasterio.open(tmp_path / "a.tif") as raster:
         totals = np.nansum(raster.read(), (1, 2), float)
@@ -135,13 +143,13 @@ def test_a_map_shows_one_plane(store, tmp_path, cli):
     assert len(pictures) == 2  # the last step is the default
 
 
-def test_the_reports_know_of_steps(store, cube, tmp_path, cli):
+def test_the_reports_know_of_steps(store, cube, grid, tmp_path, cli):
     assert (
         "time (70: 2024-01-01 to 2024-03-10), level (2: 850 to 500)" in cli("info", store.url).out
     )
     assert "shards" in cli("layout", store.url).out
     revised = cube.copy(deep=True)
     revised["t"][69, 1] += 2
-    other = build(tmp_path / "s", saved(revised, tmp_path / "a.nc"), level=7, ancestor_level=4)
+    other = build(tmp_path / "s", saved(revised, tmp_path / "a.nc"), **grid.options(7, 4))
     found = json.loads(cli("diff", store.url, other.url, "--json", status=1).out)["columns"]
     assert found and all(row["max_difference"] == pytest.approx(2, 1e-3) for row in found)

@@ -116,9 +116,9 @@ def test_a_geotiff_of_an_even_amount_is_even(tmp_path, cli):
         assert image.read(1)[5:-5, 5:-5] == pytest.approx(1, rel=1e-3)
 
 
-def test_a_geotiff_of_the_whole_earth_keeps_the_total(tmp_path, cli):
+def test_a_geotiff_of_the_whole_earth_keeps_the_total(tmp_path, grid, cli):
     path = raster(tmp_path / "a.tif", noise(18, 36), (-180, 90, 10))
-    store = build(tmp_path / "s", path, level=3, method="sum")
+    store = build(tmp_path / "s", path, method="sum", **grid.options(3))
     cli("export", store.url, tmp_path / "b.tif", "--resolution", 7)
     with rasterio.open(tmp_path / "b.tif") as image:
         assert np.nansum(image.read(1)) == pytest.approx(valid(store)[1].sum(), rel=1e-5)

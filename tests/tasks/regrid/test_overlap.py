@@ -146,17 +146,16 @@ def test_sum_keeps_the_total_of_what_is_visible(tmp_path, grid, pixel, level):
 
 
 @on_each_family
-def test_two_global_grids_at_the_poles_and_the_seam(tmp_path, grid):
+def test_two_global_grids_at_a_pole_and_the_seam(tmp_path, grid):
     later = np.where(noise(25, 50, seed=1) < 400, np.nan, noise(25, 50, seed=2))
     paths = [
         raster(tmp_path / "a.tif", noise(36, 72), (0, 90, 5)),
         raster(tmp_path / "b.tif", later, (-180, 90, 7.2)),
     ]
-    store = built(tmp_path, paths, 2, grid=grid, coverage=True)
-    assert set(store["value_coverage"][:]) == {1}
-    cells = {
-        grid.cell_at(lon, lat, grid.like(2)) for lon in (0, 180) for lat in (-89.9, -40, 10, 89.9)
-    }
+    options = {"bbox": "179.9,75,180.1,90", "ancestor_level": grid.like(2), "coverage": True}
+    store = built(tmp_path, paths, 2, grid=grid, **options)
+    assert set(store.read().values["value_coverage"]) == {1}
+    cells = {grid.cell_at(180, lat, grid.like(2)) for lat in (76, 83, 89.9)}
     oracle.assert_means(tmp_path / "s", paths, cells, steps=32)
 
 

@@ -43,9 +43,20 @@ def test_white_noise(tmp_path, grid, place, like):
 )
 def test_a_map_of_the_world_has_no_seam(tmp_path, grid, crs, right, top, like):
     path = raster(tmp_path / "a.tif", noise(50, 100), (-right, top, right / 50, top / 25), crs)
-    build(tmp_path / "s", path, **grid.options(like))
+    build(tmp_path / "s", path, bbox="179,-60,181,60", **grid.options(like, like - 1))
     cells = {grid.cell_at(180, lat, grid.like(like)) for lat in range(-55, 60, 11)}
     oracle.assert_means(tmp_path / "s", [path], cells, steps=16)
+
+
+def test_large_cells_on_a_map_whose_scale_changes(tmp_path):
+    """The bulge of their edges on Mercator's map all but hides that change."""
+    transform = (1.2e7, 1.2e7, 4e5, 6e5)
+    path = raster(tmp_path / "a.tif", (noise(12, 12) > 500).astype("f4"), transform, "EPSG:3857")
+    build(tmp_path / "s", path, level=3)
+    assert (
+        oracle.assert_means(tmp_path / "s", [path], oracle.cells_near(130, 58, 3, 60, 3), steps=16)
+        < 0.5
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,9 @@ import rasterio
 import subzarr
 from subzarr.methods import METHODS
 from tests import oracle
+from tests.grids import (
+    on_each_family,
+)
 from tests.helpers import build, noise, raster, valid
 
 WHERE = (10, 47, 0.01)
@@ -27,16 +30,20 @@ def test_std_is_weighted_by_area_and_a_large_mean_cancels_nothing(tmp_path, dtyp
     assert checked >= 10
 
 
-@pytest.mark.parametrize("level", [7, 6, 5, 2])
-def test_a_coarse_std_includes_the_spread_of_the_means(tmp_path, level):
+@on_each_family
+@pytest.mark.parametrize("like", [7, 6, 5, 2])
+def test_a_coarse_std_includes_the_spread_of_the_means(tmp_path, grid, like):
     path = raster(tmp_path / "a.tif", noise(60, 60) + np.arange(60, dtype="f4") * 50, WHERE)
-    store = build(tmp_path / "s", path, method="mean,std", overviews="7", **LEVELS)
+    store = build(tmp_path / "s", path, method="mean,std", **grid.options(8, 5, 7))
     (cells, means), deviations = valid(store, "value"), valid(store, "value_std")[1].astype(float)
-    parents = store.layout.grid.ancestors(cells, level)
+    ours, level = store.layout.grid, grid.like(like)
+    parents = ours.ancestors(cells, level, store.layout.level)
+    weights = np.array([*map(grid.weight, ours.to_text(cells))], float)
     for parent in np.unique(parents):
-        own = parents == parent
-        expected = np.sqrt(np.mean(deviations[own] ** 2) + means[own].var(dtype=float))
-        assert store.read([parent]).values["value_std"] == pytest.approx(expected, 1e-6)
+        shares = (parents == parent) * weights / weights[parents == parent].sum()
+        expected = np.sqrt(shares @ (deviations**2 + (means - shares @ means) ** 2))
+        found = store.read([parent], level=level).values["value_std"]
+        assert found == pytest.approx(expected, 1e-6)
 
 
 def land_cover(path):
@@ -44,23 +51,30 @@ def land_cover(path):
     return raster(path, classes, WHERE, nodata=0)
 
 
-def test_fractions_are_shares_of_the_valid_area(tmp_path):
+@on_each_family
+def test_fractions_are_shares_of_the_valid_area(tmp_path, grid):
     path = land_cover(tmp_path / "a.tif")
-    store = build(tmp_path / "s", path, layer="cover", method="mode,fractions", **LEVELS)
+    store = build(
+        tmp_path / "s", path, layer="cover", method="mode,fractions", **grid.options(8, 5)
+    )
     assert store.coordinates["cover_class"].tolist() == [3, 10, 200]
     source, (cells, modes) = oracle.Source(path), valid(store, "cover")
     shares = store.read(cells).values["cover_fractions"]
     np.testing.assert_allclose(shares.sum(axis=0), 1, 1e-6)
     assert np.array_equal(np.array([3, 10, 200])[shares.argmax(axis=0)], modes)
-    for number, cell in list(enumerate(store.layout.grid.to_text(cells)))[::30]:
-        exact = oracle.overlap(str(cell), [source])
+    for number, cell in list(enumerate(cells))[::30]:
+        level = store.layout.level
+        exact = oracle.overlap(
+            grid.cell_at(*store.layout.grid.centers(cell, level), level), [source]
+        )
         expected = [
             exact.areas[exact.values == code].sum() / exact.coverage for code in (3, 10, 200)
         ]
         np.testing.assert_allclose(shares[:, number], expected, atol=1e-3)
-    parents = store.layout.grid.ancestors(cells, 3)
-    top = store.read(parents[0]).values["cover_fractions"]
-    np.testing.assert_allclose(top, shares[:, parents == parents[0]].mean(1, float), 1e-6)
+    parents = store.layout.grid.ancestors(cells, 3, store.layout.level)
+    top, own = store.read(parents[0], level=3).values["cover_fractions"], parents == parents[0]
+    weights = [*map(grid.weight, store.layout.grid.to_text(cells[own]))]
+    np.testing.assert_allclose(top, np.average(shares[:, own].astype(float), 1, weights), 1e-6)
 
 
 def test_classes_come_from_the_option_or_the_files_table(tmp_path):

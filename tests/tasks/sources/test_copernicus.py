@@ -38,11 +38,15 @@ def test_the_edge_nearer_the_equator_decides_the_width():
     assert list(widths.values()) == [1200, 800, 1200, 800, 600, 400, 240, 120, 120]
 
 
-def test_planning_the_planet_opens_no_tile(tmp_path, cli):
+@pytest.mark.parametrize(
+    ("grid", "levels"), [("igeo7", (12, 5)), ("healpix", (16, 6)), ("h3", (11, 4))]
+)
+def test_planning_the_planet_opens_no_tile(tmp_path, cli, grid, levels):
     shutil.copy(real("copernicus/tileList_glo90.txt"), tmp_path / "tileList.txt")
-    facts = json.loads(cli("plan", PRESET, "--mirror", tmp_path, "--json").out)
-    assert (facts["tiles"], facts["level"], facts["ancestor_level"]) == (26475, 12, 5)
-    assert 66_178 <= facts["columns"] < 66_600
+    facts = json.loads(cli("plan", PRESET, "--mirror", tmp_path, "--grid", grid, "--json").out)
+    assert (facts["tiles"], facts["level"], facts["ancestor_level"]) == (26475, *levels)
+    assert 0.37 < facts["columns"] / subzarr.Layout(*levels, grid).column_count < 0.45
+    assert grid != "igeo7" or 66_178 <= facts["columns"] < 66_600
     assert [path.name for path in tmp_path.iterdir()] == ["tileList.txt"]
 
 
