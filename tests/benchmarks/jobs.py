@@ -1,7 +1,6 @@
 """Whole builds through the command line, with default settings and verify included."""
 
 import json
-import os
 import shutil
 import time
 from functools import cache
@@ -15,7 +14,7 @@ from subzarr.infra.minio import Minio
 from subzarr.layout.records.index import Index
 from subzarr.store import column_store
 from tests import oracle
-from tests.benchmarks.measuring import cpu, decode, measure, say
+from tests.benchmarks.measuring import cpu, decode, measure, one_core, say
 from tests.grids import DGGAL, IGEO7
 from tests.proxy import Proxy
 
@@ -115,22 +114,18 @@ def against_peers(workshop):
 
 def scaling(workshop):
     """By the flow's own time. One worker still writes on the second core, unless it is pinned."""
-    cores = os.sched_getaffinity(0)
 
-    def seconds(workers, allowed):
-        os.sched_setaffinity(0, allowed)
-        try:
-            usage = measure(
-                "build", store := workshop.store(), workshop.glo90, "--json", "--workers", workers
-            )
-        finally:
-            os.sched_setaffinity(0, cores)
+    def seconds(workers):
+        usage = measure(
+            "build", store := workshop.store(), workshop.glo90, "--json", "--workers", workers
+        )
         shutil.rmtree(store)
         return json.loads(usage.out)["seconds"]
 
-    two = seconds(2, cores)
-    say("two workers against one", f"{seconds(1, cores) / two:.2f}x")
-    say("two workers against one that has a single core", f"{seconds(1, {min(cores)}) / two:.2f}x")
+    two = seconds(2)
+    say("two workers against one", f"{seconds(1) / two:.2f}x")
+    with one_core():
+        say("two workers against one that has a single core", f"{seconds(1) / two:.2f}x")
 
 
 def on_minio(workshop):

@@ -2,6 +2,8 @@ import re
 import shlex
 import subprocess
 
+import pytest
+
 import subzarr
 from subzarr.infra.synthetic import write_tiles
 from subzarr.layout.format.profiles import load_profile
@@ -9,8 +11,12 @@ from tests.cubes import saved, series, steps
 from tests.helpers import ROOT, build, constant, noise, raster
 
 
+def text_of(page):
+    return (ROOT / "docs" / page).read_text()
+
+
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", text_of(page), re.S)
 
 
 def test_the_examples_on_reading_run(tmp_path, monkeypatch, cli):
@@ -29,12 +35,12 @@ def test_the_examples_in_python_run(tmp_path, monkeypatch, prefect):
 
 
 def run_page(page, cli):
-    for language, text in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S
-    ):
+    names = {}
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", text_of(page), re.S):
         for words in (shlex.split(line, True) for line in text.splitlines() * (language == "sh")):
             assert cli(*words[1:]).out if words[0] == "subzarr" else not subprocess.call(words)
-        exec(text * (language == "python"), {})
+        exec(text * (language == "python"), names)
+    return names
 
 
 def test_the_examples_on_cubes_run(tmp_path, monkeypatch, cli, prefect):
@@ -58,6 +64,21 @@ def test_the_examples_on_datasets_run(tmp_path, monkeypatch, cli, prefect):
         "relief",
         "crowded",
     ]
+
+
+def test_the_examples_on_grids_run_and_their_sizes_are_true(tmp_path, monkeypatch, cli, prefect):
+    monkeypatch.chdir(tmp_path)
+    constant("dem.tif", 7)
+    assert run_page("grids.md", cli)["height"] == 7
+    for level, *sizes in re.findall(
+        r"^\| (\d+) \| (.*) \| (.*) \| (.*) \|$", text_of("grids.md"), re.M
+    ):
+        for grid, size in zip(
+            (subzarr.IGeo7(), subzarr.Healpix(), subzarr.H3()), sizes, strict=True
+        ):
+            if size:
+                metres = float(size.split()[0].replace(",", "")) * (1000 if "km" in size else 1)
+                assert metres == pytest.approx(grid.spacing(int(level)), rel=0.02)
 
 
 def test_the_example_profile_loads(tmp_path):
