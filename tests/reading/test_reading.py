@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import shapely
+import xarray
+import xdggs
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -222,7 +224,11 @@ def test_xdggs_works_on_the_dataset(tmp_path, name):
     picked = dataset.dggs.sel_latlon(latitude=np.array([46.5]), longitude=np.array([10.5]))
     assert picked["a"].values == store.sample(10.5, 46.5)["a"]
     assert same(dataset.isel(cells=slice(7)).dggs.zoom_to(8), ours.ancestors(cells[:7], 8, 9))
-    assert subzarr.write(tmp_path / "copy", dataset, ancestor_level=5).layout == layout
+    subzarr.export(store, tmp_path / "a.zarr")
+    exported = xdggs.decode(xarray.open_zarr(tmp_path / "a.zarr"))
+    np.testing.assert_allclose(exported.dggs.cell_centers()["latitude"], centres[1], atol=1e-9)
+    for number, source in enumerate([dataset, exported]):
+        assert subzarr.write(tmp_path / str(number), source, ancestor_level=5).layout == layout
 
 
 def test_a_dataset_is_lazy_and_keeps_attributes(world, remote, proxy):

@@ -119,9 +119,13 @@ def write_zarr(path: Path, axes: Sequence[CellAxis], ranges: Ranges) -> str:
         shapes = {"shape": (*leading, len(ranges)), "chunks": (*chunks, cells)}
         return group.create_array(name, dimension_names=dims, compressors=codec, **shapes, **more)
 
-    ids = add("cell_ids", ["cells"], (), (), dtype="uint64")
+    # xdggs 0.6 finds the grid here, and cannot read the convention's ellipsoid.
+    grid, level = axes[0].store.layout.grid, axes[0].level
+    ids = add(
+        "cell_ids", ["cells"], (), (), dtype="uint64", attributes=grid.xdggs_attributes(level)
+    )
     for number, part in enumerate(ranges.parts(ids.chunks[-1])):
-        ids.blocks[number] = cell_ids(axes[0].store.layout.grid, axes[0].level, part)
+        ids.blocks[number] = cell_ids(grid, level, part)
     for axis in (own.during(own.steps) if own.steps else own for own in axes):  # with its time
         about = axis.attributes | attributes.fill_attribute(axis.dtype, axis.layer.fill)
         chunks = [max(*sizes, 1) for sizes in axis.leading_chunks]
