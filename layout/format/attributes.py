@@ -176,7 +176,6 @@ def parse_layer(
 ) -> Layer:
     method = attributes.get("regridding_method")
     method = method if method in METHODS else None
-    attributes = {k: v for k, v in attributes.items() if k not in MAPPED or v != MAPPED[k]}
     if not (declared := attributes.get("packing")):
         # Another writer's scale_factor is not ours to apply, so it stays among the attributes.
         dropped = ("regridding_method", "_FillValue", "_ARRAY_DIMENSIONS")

@@ -227,6 +227,8 @@ def parse_array(
     if not is_ours and (leading or len(own) == 1 or separator not in (".", "/")):
         raise FormatError(f"{folder} chunk_key_encoding", key_format, "support for . and / between")
     fill = array["fill_value"]
+    if layout.grid.cf_attributes(layout.level):
+        attrs = {key: value for key, value in attrs.items() if key not in attributes.MAPPED}
     layer = attributes.parse_layer(
         dtype, float(fill) if isinstance(fill, str) else fill, attrs, leading
     )

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from subzarr.jit import kernel
 from subzarr.layout.grid.protocol import Grid
-from subzarr.layout.grid.types import Floats, Integers
+from subzarr.layout.grid.types import WORLD, Floats, Integers
+
+Nodes = tuple[int, Integers, Integers]  # a level, then a label and a rank for each
 
 _NODES_AT_ONCE = 1 << 14
 _MISSES, _NEAR, _HOLDS_CENTRE = range(3)
@@ -41,9 +43,10 @@ def cover(
     found, count = [np.empty((0, 2), np.int64)], 0
     for numbers, ranks in _candidates(grid, boxes, within, level):
         kept = _touches(grid, ranks, level, leaves, boxes[numbers])
-        distinct, back = np.unique(ranks[kept], return_inverse=True)
-        bounds = np.tile(within, (len(distinct), 1))
-        kept[kept] = _touches(grid, distinct, level, leaves, bounds)[back]
+        if not np.array_equal(within, WORLD):
+            distinct, back = np.unique(ranks[kept], return_inverse=True)
+            bounds = np.tile(within, (len(distinct), 1))
+            kept[kept] = _touches(grid, distinct, level, leaves, bounds)[back]
         found.append(np.column_stack([numbers[kept], ranks[kept]]))
         if (count := count + len(found[-1])) > limit:
             break
@@ -56,41 +59,44 @@ def _candidates(
     """In order and in batches: boxes' numbers, and ranks of `level` whose parents are near them."""
     bases = grid.cell_count(0)
     waiting = [(0, *np.divmod(np.arange(len(boxes) * bases), bases))]
-    while waiting:
-        at, numbers, ranks = waiting.pop()
-        if len(ranks) > _NODES_AT_ONCE:
-            middle = len(ranks) // 2
-            waiting += [(at, numbers[s], ranks[s]) for s in (np.s_[middle:], np.s_[:middle])]
-        elif at == level:
+    for at, numbers, ranks in _in_batches(waiting):
+        if at == level:
             yield numbers, ranks
-        elif len(ranks):
-            distinct, back = np.unique(ranks, return_inverse=True)
-            caps = _caps(grid, distinct, at)
-            near = _near_any(caps, np.array([within]))[back]
-            near &= _relations(caps[back], boxes[numbers]) != _MISSES
-            waiting.append((at + 1, *_children(grid, numbers[near], ranks[near], at)))
+            continue
+        distinct, back = np.unique(ranks, return_inverse=True)
+        caps = _caps(grid, distinct, at)
+        near = _near_any(caps, np.array([within]))[back]
+        near &= _relations(caps[back], boxes[numbers]) != _MISSES
+        waiting.append(_children(grid, at, numbers[near], ranks[near]))
 
 
 def _touches(
     grid: Grid, ranks: Integers, level: int, leaves: int, boxes: Floats
 ) -> NDArray[np.bool_]:
     """Whether each subtree meets its own box."""
-    found, owners = np.zeros(len(ranks), bool), np.arange(len(ranks))
-    for at in range(level, leaves + 1):
-        relations = _relations(_caps(grid, ranks, at), boxes[owners])
+    found, waiting = np.zeros(len(ranks), bool), [(level, np.arange(len(ranks)), ranks)]
+    for at, owners, nodes in _in_batches(waiting):
+        relations = _relations(_caps(grid, nodes, at), boxes[owners])
         found[owners[relations >= (_NEAR if at == leaves else _HOLDS_CENTRE)]] = True
-        if not (undecided := (relations == _NEAR) & ~found[owners]).any():
-            break
-        owners, ranks = _children(grid, owners[undecided], ranks[undecided], at)
+        if (undecided := (relations == _NEAR) & ~found[owners]).any():
+            waiting.append(_children(grid, at, owners[undecided], nodes[undecided]))
     return found
 
 
-def _children(
-    grid: Grid, labels: Integers, ranks: Integers, level: int
-) -> tuple[Integers, Integers]:
+def _in_batches(waiting: list[Nodes]) -> Iterator[Nodes]:
+    """Empty a stack that grows meanwhile. Going deep first keeps it small."""
+    while waiting:
+        level, labels, ranks = waiting.pop()
+        if len(ranks) > _NODES_AT_ONCE:
+            waiting.append((level, labels[_NODES_AT_ONCE:], ranks[_NODES_AT_ONCE:]))
+        if len(ranks):
+            yield level, labels[:_NODES_AT_ONCE], ranks[:_NODES_AT_ONCE]
+
+
+def _children(grid: Grid, level: int, labels: Integers, ranks: Integers) -> Nodes:
     """Each with its parent's label."""
     children = grid.descendants(ranks, level, level + 1)
-    return np.repeat(labels, children.stops - children.starts), children.ranks()
+    return level + 1, np.repeat(labels, children.stops - children.starts), children.ranks()
 
 
 def _caps(grid: Grid, ranks: Integers, level: int) -> Floats:

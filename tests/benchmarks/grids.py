@@ -8,6 +8,7 @@ import h3
 import healpy
 import numpy as np
 import rasterio
+import shapely
 import xarray
 from h3ronpy.vector import coordinates_to_cells
 
@@ -40,19 +41,18 @@ def by_sorting(cells, pixels):
     return ids, np.bincount(back, pixels.ravel()) / np.bincount(back)
 
 
-def exactextract_rate(pixels, transform):
-    """Cells per CPU-second of h3's polygons through exactextract."""
-    bounds = rasterio.transform.array_bounds(*pixels.shape, transform)
-    source = exactextract.raster.NumPyRasterSource(pixels, *bounds)
-    cells = h3.cell_to_children(h3.latlng_to_cell(46.5, 10.5, 5), 10)
+def through_exactextract(source, bounds):
+    """The same job as `regrid`'s: the cells in a box, and the mean under each."""
+    cells = h3.geo_to_cells(shapely.box(*bounds), 10)
+    rings = [[point[::-1] for point in h3.cell_to_boundary(cell)] for cell in cells]
+    shapes = ({"type": "Polygon", "coordinates": [[*ring, ring[0]]]} for ring in rings)
+    features = [{"type": "Feature", "geometry": shape} for shape in shapes]
+    return exactextract.exact_extract(source, features, "mean")
 
-    def run():
-        rings = [[point[::-1] for point in h3.cell_to_boundary(cell)] for cell in cells]
-        shapes = ({"type": "Polygon", "coordinates": [[*ring, ring[0]]]} for ring in rings)
-        features = [{"type": "Feature", "geometry": shape} for shape in shapes]
-        exactextract.exact_extract(source, features, "mean")
 
-    return len(cells) / cpu(run, 2)
+def in_turns(*ways):
+    """The least CPU time of each. A busy spell of the machine then slows them all."""
+    return np.min([[cpu(way, 2) for way in ways] for _ in range(8)], axis=0)
 
 
 @one_core()
@@ -73,24 +73,26 @@ def in_memory(workshop):
         lambda: by_counting(healpy_cells(), pixels),
         lambda: by_sorting(healpy_cells(), pixels),
     ]
-    # In turns, so that a busy spell of the machine slows them all.
-    ours, *theirs = np.min([[cpu(way, 3) for way in ways] for _ in range(8)], axis=0)
+    ours, *theirs = in_turns(*ways)
     binning = min(theirs)
     say(
         "regrid to HEALPix 16 against healpy's inexact binning",
         f"{binning / ours:.1f}x  ({ours * 1e3:.0f} against {binning * 1e3:.0f} ms)",
     )
-    ours = cpu(partial(regrid, grid="h3", level=10), 20)
-    rate, peer = (
-        regrid(grid="h3", level=10).sizes["cells"] / ours,
-        exactextract_rate(pixels, transform),
-    )
-    say(
-        "regrid to H3 10 against h3 + exactextract",
-        f"{rate / peer:,.0f}x  ({rate / 1e6:.1f}M against {peer:,.0f} cells per CPU-s)",
-    )
-    binning = cpu(lambda: by_sorting(h3_cells(), pixels), 3)
-    say("the same against h3ronpy's inexact binning", f"{binning / ours:.1f}x")
+    to_h3, crop = partial(regrid, grid="h3", level=10), (10.4, 46.4, 10.5, 46.5)
+    with rasterio.open(workshop.one_tile) as tile:
+        sources = {"the file": tile}
+        sources["the array"] = exactextract.raster.NumPyRasterSource(pixels, *tile.bounds)
+        exact = [partial(through_exactextract, source, crop) for source in sources.values()]
+        ours, binning, *theirs = in_turns(to_h3, lambda: by_sorting(h3_cells(), pixels), *exact)
+        rate, count = to_h3().sizes["cells"] / ours, len(exact[0]())
+    for name, seconds in zip(sources, theirs, strict=True):
+        say(
+            f"regrid to H3 10 against h3 + exactextract on {name}",
+            f"{rate * seconds / count:,.0f}x  "
+            f"({rate / 1e6:.1f}M against {count / seconds:,.0f} cells per CPU-s)",
+        )
+    say("regrid to H3 10 against h3ronpy's inexact binning", f"{binning / ours:.1f}x")
 
 
 def cdo_rate(workshop, level):

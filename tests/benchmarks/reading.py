@@ -1,5 +1,6 @@
 """Reading points, and what each profile costs."""
 
+import dggal
 import numpy as np
 
 import subzarr
@@ -22,14 +23,14 @@ def points(workshop):
     rng, grid, url = np.random.default_rng(0), subzarr.IGeo7(), usual(workshop)[2]
     lon, lat = rng.uniform(0, 16, 10**6), rng.uniform(38, 50, 10**6)
     some = list(zip(lat[:20_000].tolist(), lon[:20_000].tolist(), strict=True))
-    dggal = len(some) / cpu(
+    peer = len(some) / cpu(
         lambda: [DGGAL.getZoneFromWGS84Centroid(12, dggal.GeoPoint(*at)) for at in some],
         2,
     )
     ours = len(lon) / cpu(lambda: grid.cell_at(lon, lat, 12))
     say(
         "cell_at against DGGAL",
-        f"{ours / dggal:.0f}x  ({ours / 1e6:.1f}M against {dggal:,.0f} points/s)",
+        f"{ours / peer:.0f}x  ({ours / 1e6:.1f}M against {peer:,.0f} points/s)",
     )
     store = subzarr.open(url)
     array, columns = (

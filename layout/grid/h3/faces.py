@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subzarr.jit import kernel
+from subzarr.layout.grid.aperture7.digits import NO_DIGIT
 from subzarr.layout.grid.aperture7.pattern import REACH, SPACING, STEPS, Hexagons
 from subzarr.layout.grid.h3 import ids, library
 from subzarr.layout.grid.types import Floats, Integers
@@ -27,46 +28,85 @@ def _faces() -> tuple[Floats, Floats]:
     vertices = library.centres(ids.at(np.array(ids.PENTAGONS), 0))
     triples = vertices[list(combinations(range(12), 3))]
     corners = triples[(triples @ triples.swapaxes(1, 2) > 0).all(axis=(1, 2))]
-    centres = _unit(corners.sum(axis=1))
-    return centres, _unit(_in_plane(corners, centres[:, None]))
+    middles = corners.mean(axis=1, keepdims=True)
+    centres, spokes = (
+        v / np.linalg.norm(v, axis=2, keepdims=True) for v in (middles, corners - middles)
+    )
+    return centres[:, 0], spokes
 
 
-def _unit(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+@kernel
+def _dot(a: Floats, b: Floats) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-def _in_plane(vectors: Floats, centres: Floats) -> Floats:
-    """From the face's centre."""
-    return vectors / (vectors * centres).sum(axis=-1, keepdims=True) - centres
-
-
-def _locate(ranks: Integers, level: int) -> tuple[Integers, Floats]:
-    """Each cell's face, and its centre in that plane."""
-    vectors, centres = library.centres(ids.at(ranks, level)), _faces()[0]
-    faces = (vectors @ centres.T).argmax(axis=1)
-    return faces, _in_plane(vectors, centres[faces])
+@kernel
+def _face_of(vector: Floats, centres: Floats) -> int:
+    best = 0
+    for face in range(len(centres)):
+        best = face if _dot(vector, centres[face]) > _dot(vector, centres[best]) else best
+    return best
 
 
 def _frames(ranks: Integers, level: int) -> Floats:
     """(cells, 3, 3): each centre's place in its plane, and the steps at 0° and 90° from there."""
-    faces, points = _locate(ranks, level)
-    normals, shift = _faces()[0][faces], 3 * (ids.MAX_LEVEL - level - 1)
-    children = ids.at(ranks, level) + np.uint64((1 << 52) - (7 - _PROBE << shift))
-    probes = _in_plane(library.centres(children), normals) - points
-    turned, step = np.cross(normals, probes), SPACING[level] / SPACING[level + 1] / STEPS[_PROBE]
-    along = step.real * probes + step.imag * turned
-    return np.stack([normals + points, along, np.cross(normals, along)], axis=1)
+    cells, shift = ids.at(ranks, level), 3 * (ids.MAX_LEVEL - level - 1)
+    children = cells + np.uint64((1 << 52) - (NO_DIGIT - _PROBE << shift))
+    vectors = library.centres(np.concatenate([cells, children])).reshape(2, -1, 3)
+    return _from_probes(vectors, _faces()[0], SPACING[level] / SPACING[level + 1] / STEPS[_PROBE])
+
+
+@kernel
+def _from_probes(vectors: Floats, centres: Floats, turn: complex) -> Floats:
+    """`turn` takes the step from a centre to its child, which `vectors` give, to the step at 0°."""
+    frames = np.empty((vectors.shape[1], 3, 3))
+    for i in range(len(frames)):
+        centre, child = vectors[0, i], vectors[1, i]
+        normal = centres[_face_of(centre, centres)]
+        for k in range(3):
+            frames[i, 0, k] = centre[k] / _dot(centre, normal)
+            frames[i, 1, k] = child[k] / _dot(child, normal) - frames[i, 0, k]
+        for k, (a, b) in enumerate(((1, 2), (2, 0), (0, 1))):
+            frames[i, 2, k] = normal[a] * frames[i, 1, b] - normal[b] * frames[i, 1, a]
+        for k in range(3):
+            steps = complex(frames[i, 1, k], frames[i, 2, k]) * turn.conjugate()
+            frames[i, 1, k], frames[i, 2, k] = steps.real, steps.imag
+    return frames
+
+
+@kernel
+def _points(frames: Floats, offsets: NDArray[np.complex128]) -> Floats:
+    points = np.empty((len(frames), len(offsets), 3))
+    for i, frame in enumerate(frames):
+        for j, offset in enumerate(offsets):
+            point = points[i, j]
+            for k in range(3):
+                point[k] = frame[0, k] + offset.real * frame[1, k] + offset.imag * frame[2, k]
+            length = math.sqrt(_dot(point, point))
+            for k in range(3):
+                point[k] /= length
+    return points
+
+
+@kernel
+def _to_edges(vectors: Floats, centres: Floats, corners: Floats) -> Floats:
+    """How far each point is from the nearest edge of its face, in the plane."""
+    distances = np.empty(len(vectors))
+    for i, vector in enumerate(vectors):
+        face = _face_of(vector, centres)
+        a, b, c = corners[face, 0], corners[face, 1], corners[face, 2]
+        least = min(_dot(vector, a), _dot(vector, b), _dot(vector, c))
+        distances[i] = APOTHEM + least / _dot(vector, centres[face])
+    return distances
 
 
 class FaceLattice(Hexagons):
     def points_around(self, ranks: Integers, level: int, offsets: NDArray[np.complex128]) -> Floats:
-        centre, along, across = _frames(ranks, level).swapaxes(0, 1)[:, :, None]
-        return _unit(centre + offsets.real[:, None] * along + offsets.imag[:, None] * across)
+        return _points(_frames(ranks, level), offsets)
 
     def is_regular(self, ranks: Integers, level: int) -> NDArray[np.bool_]:
-        faces, points = _locate(ranks, level)
-        to_edges = APOTHEM + (_faces()[1][faces] * points[:, None]).sum(axis=2)
-        return to_edges.min(axis=1) > REACH * APOTHEM * abs(SPACING[level])
+        distances = _to_edges(library.centres(ids.at(ranks, level)), *_faces())
+        return distances > REACH * APOTHEM * abs(SPACING[level])
 
     def areas(self, ranks: Integers, level: int, depth: int) -> Floats:
         """(cells, descendants), in steradians, under regular cells.
@@ -88,8 +128,8 @@ def _areas(frames: Floats, u: Floats, v: Floats, flat: float) -> Floats:
     areas = np.empty((len(frames), len(u)))
     for i in range(len(frames)):
         centre, along, across = frames[i, 0], frames[i, 1], frames[i, 2]
-        one, squares = (centre * centre).sum(), (along * along).sum()
-        per_u, per_v, row = 2 * (centre * along).sum(), 2 * (centre * across).sum(), areas[i]
+        one, squares = _dot(centre, centre), _dot(along, along)
+        per_u, per_v, row = 2 * _dot(centre, along), 2 * _dot(centre, across), areas[i]
         for k in range(len(u)):
             squared = one + u[k] * (per_u + squares * u[k]) + v[k] * (per_v + squares * v[k])
             row[k] = flat / (squared * math.sqrt(squared))

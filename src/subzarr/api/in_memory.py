@@ -160,9 +160,10 @@ def _cells(plan: Plan, rows: dict[int, Mask]) -> Cells:
     cells, start = np.empty(count, np.uint64), 0
     for column, kept in rows.items():
         for first in range(0, len(kept), _IDS_AT_ONCE):
-            ranks = np.flatnonzero(kept[first : first + _IDS_AT_ONCE]) + (
-                layout.start(column) + first
-            )
+            if not (some := kept[first : first + _IDS_AT_ONCE]).any():
+                continue
+            ranks = np.flatnonzero(some)
+            ranks += layout.start(column) + first
             cells[start : start + len(ranks)] = layout.grid.unrank(ranks, layout.level)
             start += len(ranks)
     return cells

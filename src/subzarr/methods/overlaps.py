@@ -3,7 +3,8 @@
 A *lane* is a window of pixels whose weights belong to one cell. A *strip* is a run of lanes with
 windows of one shape, stored so that loops over its lanes vectorise: pixel (x, y) of lane `i` has
 weight `weights[start + (y·width + x)·lanes + i]`. A weight is a fraction of the cell's area, and is
-exactly 0 for a pixel that the cell does not touch. Windows may stick out of the raster.
+exactly 0 for a pixel that the cell does not touch. Windows may stick out of the raster. Only a
+window of one row can be a part of a cell, or have no weight at all.
 """
 
 from typing import NamedTuple
@@ -81,13 +82,22 @@ def pairs(overlaps: Overlaps, pixels: Pixels) -> tuple[NDArray[np.int32], NDArra
 
 
 @kernel
+def are_inside(rows: NDArray, cols: NDArray, last_row: int, last_col: int) -> bool:
+    outside = False
+    for i in range(len(rows)):
+        outside |= (rows[i] < 0) | (rows[i] > last_row) | (cols[i] < 0) | (cols[i] > last_col)
+    return not outside
+
+
+@kernel
 def mark_reached(overlaps: Overlaps, shape: tuple[int, int], reached: NDArray[np.bool_]) -> None:
     """Mark the cells that have weight on any pixel of a raster."""
     totals = np.empty(overlaps.strips[:, 1].max(), np.float32)
     for first, lanes, width, height, start in overlaps.strips:
         rows, cols = overlaps.rows[first : first + lanes], overlaps.cols[first : first + lanes]
-        totals[:lanes] = 0
-        for y in range(height):
+        is_inside = height > 1 and are_inside(rows, cols, shape[0] - height, shape[1] - width)
+        totals[:lanes] = is_inside
+        for y in range(0 if is_inside else height):
             for x in range(width):
                 weights = overlaps.weights[start : start + lanes]
                 _note_inside(weights, rows, cols, (y, x), shape, totals)

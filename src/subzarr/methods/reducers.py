@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from subzarr.errors import SourceError
 from subzarr.jit import kernel
 from subzarr.methods import scratch
-from subzarr.methods.overlaps import Overlaps, Pixels, pairs, pixel_at
+from subzarr.methods.overlaps import Overlaps, Pixels, are_inside, pairs, pixel_at
 
 Indices = NDArray[np.int32]
 Totals = NDArray[np.float64]
@@ -199,7 +199,8 @@ def _add_products(
     for first, lanes, width, height, start in overlaps.strips:
         run, padded = slice(first, first + lanes), (lanes + 15) // 16 * 16
         rows, cols = overlaps.rows[run], overlaps.cols[run]
-        inside = _find_places(rows, cols, tall - height, wide - width, wide, places)
+        inside = are_inside(rows, cols, tall - height, wide - width)
+        _find_places(rows, cols, wide, places)
         areas[:padded], excess[:padded] = 0, 0
         for y in range(height):
             for x in range(width):
@@ -216,16 +217,10 @@ def _add_products(
 
 
 @kernel
-def _find_places(
-    rows: Indices, cols: Indices, last_row: int, last_col: int, wide: int, places: NDArray
-) -> bool:
-    """Each lane's place in the flat raster; true if every window is inside it."""
-    outside = False
+def _find_places(rows: Indices, cols: Indices, wide: int, places: NDArray) -> None:
+    """Each lane's place in the flat raster."""
     for i in range(len(rows)):
-        row, col = rows[i], cols[i]
-        places[i] = row * wide + col
-        outside |= (row < 0) | (row > last_row) | (col < 0) | (col > last_col)
-    return not outside
+        places[i] = rows[i] * wide + cols[i]
 
 
 @kernel
