@@ -7,10 +7,10 @@ Kernels take ids as int64, since numba turns a mix of signed and unsigned into f
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from subzarr.jit import kernel
 from subzarr.layout.grid.types import Cells, Integers
@@ -89,7 +89,9 @@ def unrank(tree: Tree, ranks: Integers, level: int) -> Integers:
                 cell, unit = cell - 6 * unit, unit << 3
             cells[i] = cell + unit
             continue
-        base = np.searchsorted(starts, ranks[i], "right") - 1
+        base = min(int(ranks[i] / starts[-1] * len(missing)), len(missing) - 1)  # a close guess
+        while not starts[base] <= ranks[i] < starts[base + 1]:
+            base += 1 if starts[base] <= ranks[i] else -1
         cell, place = header | base << bits | last_digit - 1, ranks[i] - starts[base]
         depth = level  # of the largest subtree around it that has no pentagon
         if missing[base] != NO_DIGIT:
@@ -103,6 +105,23 @@ def unrank(tree: Tree, ranks: Integers, level: int) -> Integers:
             cell, place = cell | place % 7 * (last_digit << 3 * k), place // 7
         cells[i] = cell
     return cells
+
+
+def count_below(few: Integers, ranks: ArrayLike) -> Any:
+    """How many of a `few` ranks are below each of `ranks`; quicker than a binary search."""
+    given = np.asarray(ranks, np.int64)
+    return _count_below(few, given.ravel()).reshape(given.shape)[()]
+
+
+@kernel
+def _count_below(few: Integers, ranks: Integers) -> Integers:
+    counts = np.zeros(len(ranks), np.int64)
+    for start in range(0, len(ranks), 1024):  # so that each pass stays in the processor's cache
+        some, own = ranks[start : start + 1024], counts[start : start + 1024]
+        for rank in few:
+            for i in range(len(some)):
+                own[i] += rank < some[i]
+    return counts
 
 
 def ancestors(tree: Tree, cells: Cells, level: int) -> Cells:

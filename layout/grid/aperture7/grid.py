@@ -33,14 +33,15 @@ class Aperture7(Grid):
 
     def first_descendant(self, ranks: Any, level: int, finer: int) -> Any:
         hexagon, pentagon = HEXAGON_SIZE[finer - level], PENTAGON_SIZE[finer - level]
-        return ranks * hexagon - self._pentagons[level].searchsorted(ranks) * (hexagon - pentagon)
+        passed = digits.count_below(self._pentagons[level], ranks)
+        return ranks * hexagon - passed * (hexagon - pentagon)
 
     def central_descendant(self, ranks: Any, level: int, finer: int) -> Any:
         return self.first_descendant(ranks, level, finer)
 
     def ancestor_rank(self, ranks: Any, level: int, coarser: int) -> Any:
         hexagon, pentagon = HEXAGON_SIZE[level - coarser], PENTAGON_SIZE[level - coarser]
-        passed = self._pentagons[level].searchsorted(ranks - pentagon, "right")
+        passed = digits.count_below(self._pentagons[level] + (pentagon - 1), ranks)
         return (ranks + passed * (hexagon - pentagon)) // hexagon
 
     def from_text(self, cells: ArrayLike, level: int | None = None) -> Cells:
