@@ -48,7 +48,7 @@ def regridded(monkeypatch):
 
 
 def stamps(url):
-    return {path: path.stat().st_mtime_ns for path in Path(url).glob("**/rain*/c.*")}
+    return {path: path.stat().st_mtime_ns for path in Path(url).glob("**/rain*/c.*[0-9]")}
 
 
 def blocks_written(url, **options):
